@@ -7,6 +7,7 @@
 
 #include "array.h"
 #include "gpu_allocator.h"
+#include "interpreter_lock.h"
 #include "support/error.h"
 
 namespace jitattn::python {
@@ -54,6 +55,8 @@ const Context& ContextFor(bool follow_torch, const DLPackExchangeAPI* gpu_alloca
   if (const auto found = Contexts().find(key); found != Contexts().end()) return found->second;
   ContextOptions options;
   options.log = jitattn_log_to_stderr;
+  options.interrupted = SignalRaised;
+  options.compile_thread = 1;
   options.tune = settings.second ? JITATTN_TUNE_FIXED : 0;
   if (follow_torch) {
     options.threads = settings.first;

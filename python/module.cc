@@ -6,6 +6,7 @@
 
 #include "attention_invocation.h"
 #include "contexts.h"
+#include "interpreter_lock.h"
 #include "matmul_invocation.h"
 #include "runtime/options/options.h"
 #include "support/error.h"
@@ -17,7 +18,7 @@ nb::object Run(const AttentionInvocation& invocation) {
   const Context& context = ContextFor(invocation.follows_torch(), invocation.gpu_allocator(),
                                       invocation.is_deterministic());
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     context.Attention(invocation.args());
   }
   invocation.MarkWritten();
@@ -42,7 +43,7 @@ nb::object BlockMap(nb::handle q, nb::handle k, nb::handle v, const nb::dict& op
   nb::object map = invocation.AddBlockMap();
   const Context& context = ContextFor(invocation.follows_torch(), invocation.gpu_allocator());
   if (!map.is_none()) {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     context.BlockMap(invocation.args());
   }
   return map;
@@ -64,14 +65,14 @@ void Merge(const nb::list& parts, nb::handle out, nb::handle lse) {
   args.lse = arrays[1].Borrow("lse", lse, out, /*output=*/true);
   args.stream = arrays[0].CurrentStream(out);
   const Context& context = ContextFor(/*follow_torch=*/false, arrays[0].gpu_allocator());
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   context.Merge(args);
 }
 
 void TiledMatmul(const nb::tuple& grids, nb::handle blueprint, bool follow_torch) {
   const MatmulInvocation invocation(grids, blueprint, follow_torch);
   const Context& context = ContextFor(follow_torch, invocation.gpu_allocator());
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   context.TiledMatmul(invocation.args());
 }
 
@@ -96,7 +97,7 @@ std::string Ask(nb::handle q, nb::handle k, nb::handle v, const nb::dict& option
   const Context& context =
       matmul ? ContextFor(follow_torch, matmul->gpu_allocator())
              : ContextFor(follow_torch, attention->gpu_allocator(), attention->is_deterministic());
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return (context.*kQuery)(request);
 }
 
@@ -134,6 +135,8 @@ void Translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Exception& error) {
+    // A signal's handler has raised its own.
+    if (error.status() == JITATTN_INTERRUPTED) return;
     Raise(error.status() == JITATTN_INVALID_ARGUMENT, error.what());
   } catch (const Error& error) {
     Raise(error.fault() == Fault::kInvalidArgument, error.what());

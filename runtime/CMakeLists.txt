@@ -19,7 +19,7 @@ target_compile_definitions(jitattn_api PRIVATE JITATTN_VERSION="${PROJECT_VERSIO
 add_library(jitattn SHARED $<TARGET_OBJECTS:jitattn_api>)
 target_link_libraries(jitattn PUBLIC $<BUILD_INTERFACE:jitattn_headers> PRIVATE jitattn_api)
 target_link_options(jitattn PRIVATE -static-libstdc++ -static-libgcc -Wl,-z,defs -Wl,-z,nodelete
-  -Wl,--strip-debug -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+  -Wl,--wrap=__cxa_atexit -Wl,--strip-debug -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 set_target_properties(jitattn PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}

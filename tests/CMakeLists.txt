@@ -14,6 +14,7 @@ endblock()
 
 set(environment
   JITATTN_CACHE=set:off
+  JITATTN_COMPILE=set:wait
   PATH=path_list_prepend:${LLVM_TOOLS_BINARY_DIR}
   PATH=path_list_prepend:${LLVM_INSTALL_PREFIX}/libexec/llvm
   PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}

@@ -1,5 +1,6 @@
 #include "autotune/cache/cache.h"
 
+#include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,6 +26,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr double kSecondsToAvoidLock = 60;
+constexpr int kHurriedLockWaitMs = 5;
+
+thread_local Cache::Hurry* hurry = nullptr;
 
 int64_t UnixTime() { return absl::ToUnixSeconds(absl::Now()); }
 
@@ -53,13 +57,29 @@ Cache::Cache(const std::string& path, Log log, const CacheOptions& options)
   for (const std::string& system : options.system_paths) files_.push_back({AbsolutePath(system)});
 }
 
+Cache::Hurry::Hurry() { hurry = this; }
+Cache::Hurry::~Hurry() { hurry = nullptr; }
+
 bool Cache::With(const File& file, bool write, const Use& use) {
   if (file.path.empty()) return true;
-  const MutexLock lock(mutex_);
+  if (hurry == nullptr) {
+    const MutexLock lock(mutex_);
+    return Transact(file, write, use);
+  }
+  if (hurry->gave_up || !mutex_.TryLock()) {
+    hurry->gave_up = true;
+    return false;
+  }
+  const MutexLock lock(mutex_, std::adopt_lock);
+  return Transact(file, write, use);
+}
+
+bool Cache::Transact(const File& file, bool write, const Use& use) {
   if (NowSeconds() < retry_at_[&file]) return false;
   const auto attempt = [&] {
     const CacheAccess read = file.own ? CacheAccess::kRead : CacheAccess::kReadOnly;
-    auto database = OpenCache(file.path, write ? CacheAccess::kWrite : read, options_.lock_wait_ms);
+    auto database = OpenCache(file.path, write ? CacheAccess::kWrite : read,
+                              hurry != nullptr ? kHurriedLockWaitMs : options_.lock_wait_ms);
     if (!database && !file.own) throw std::runtime_error("there is no cache to read there");
     if (!database) return;
     use(*database, file);
@@ -71,6 +91,10 @@ bool Cache::With(const File& file, bool write, const Use& use) {
       attempt();
     } catch (const DatabaseError& error) {
       if (error.kind() == DatabaseError::Kind::kLocked) {
+        if (hurry != nullptr) {
+          hurry->gave_up = true;
+          return false;
+        }
         retry_at_[&file] = NowSeconds() + kSecondsToAvoidLock;
       }
       if (error.kind() != DatabaseError::Kind::kDamaged || !file.own) throw;
@@ -216,6 +240,41 @@ std::optional<KernelImage> Cache::FindKernel(const KernelId& id) {
     if (found) break;
   }
   return found;
+}
+
+std::string Cache::WhyNoKernelIn(const File& file, const KernelId& id) {
+  if (InodeOf(file.path) == 0) return "does not exist";
+  if (const auto why = WhyUntrusted(file.path)) return Format("is not trusted with code: {}", *why);
+  std::string why = "has no code";
+  const auto look = [&](Database& database, const File&) {
+    const auto has = [&](std::string_view condition, const std::vector<Database::Value>& values) {
+      return database.Run(Format("SELECT 1 FROM kernels WHERE {}", condition), values).has_value();
+    };
+    if (!has("1", {})) return;
+    if (!has("compiler = ?", {id.compiler})) {
+      why = "has only code that another release, or other settings, built";
+    } else if (!has("compiler = ? AND architecture = ?", {id.compiler, id.architecture})) {
+      why = Format("has no code for {}", id.architecture);
+    } else if (!has("ir = ? AND compiler = ? AND architecture = ?",
+                    {id.ir, id.compiler, id.architecture})) {
+      why = "has no kernel with these dtypes, head dims, layouts and options";
+    } else if (!has("ir = ? AND blueprint = ? AND compiler = ? AND architecture = ?",
+                    {id.ir, id.blueprint, id.compiler, id.architecture})) {
+      why = "has this kind of kernel, but only with the blueprints of other sizes";
+    } else {
+      why = "has this kernel, but it fails its checksum";
+    }
+  };
+  return With(file, /*write=*/false, look) ? why : "cannot be read; `jitattn doctor` says why";
+}
+
+std::string Cache::WhyNoKernel(const KernelId& id) {
+  std::vector<std::string> reasons;
+  for (const File& file : files_) {
+    if (!file.path.empty())
+      reasons.push_back(Format("the cache {} {}", file.path, WhyNoKernelIn(file, id)));
+  }
+  return reasons.empty() ? "the cache is off" : absl::StrJoin(reasons, "; ");
 }
 
 void Cache::StoreKernel(const KernelId& id, const KernelImage& image) {

@@ -83,6 +83,8 @@ class Cache {
                        const Prediction& prediction);
 
   std::optional<KernelImage> FindKernel(const KernelId& id);
+  // Why FindKernel finds nothing, for an operator.
+  std::string WhyNoKernel(const KernelId& id);
   void StoreKernel(const KernelId& id, const KernelImage& image);
 
   std::vector<KernelFault> FindFaults(const std::string& architecture, const std::string& compiler);
@@ -91,6 +93,17 @@ class Cache {
 
   std::optional<Peaks> FindPeaks(const std::string& device);
   void StorePeaks(const std::string& device, const Peaks& peaks);
+
+  // While it lives, this thread's lookups miss rather than wait for another thread or process.
+  class Hurry {
+   public:
+    Hurry();
+    ~Hurry();
+    Hurry(const Hurry&) = delete;
+    Hurry& operator=(const Hurry&) = delete;
+    // Whether any did, so that its answer is unknown.
+    bool gave_up = false;
+  };
 
   // For work whose whole purpose is to store: these grow with each loss.
   int64_t failed_stores() const { return failed_stores_; }
@@ -110,6 +123,8 @@ class Cache {
   bool Store(const std::function<void(Database&)>& write);
   // Runs `use` in one transaction. False if that failed.
   bool With(const File& file, bool write, const Use& use);
+  bool Transact(const File& file, bool write, const Use& use) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::string WhyNoKernelIn(const File& file, const KernelId& id);
   void SetAside(const File& file, const std::string& why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WarnOnce(const File& file, const std::string& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <span>
 
+#include "autotune/search/quantile.h"
 #include "support/device_lost.h"
 
 namespace jitattn {
@@ -32,13 +33,6 @@ bool IsPromising(const Candidate& candidate, const std::vector<const Candidate*>
   return chosen.empty() || (chosen.size() < Quota(candidates) &&
                             estimate <= kFarthestEstimate * chosen.front()->estimate_seconds &&
                             estimate != chosen.back()->estimate_seconds);
-}
-
-double Quantile(std::vector<double> values, double share) {
-  std::ranges::sort(values);
-  const double place = share * (values.size() - 1);
-  const size_t below = place;
-  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - below);
 }
 
 struct Contender {
@@ -265,7 +259,8 @@ std::vector<Candidate> Assess(const Problem& problem, const Model& model,
   std::vector<Candidate> candidates;
   candidates.reserve(blueprints.size());
   for (const Blueprint& blueprint : blueprints) {
-    candidates.push_back({blueprint, model.Bound(problem, blueprint, peaks),
+    candidates.push_back({blueprint,
+                          HasBounds(problem) ? model.Bound(problem, blueprint, peaks) : 0,
                           slowdown * model.Estimate(problem, blueprint)});
   }
   return candidates;
@@ -278,10 +273,6 @@ void Search(std::vector<Candidate>& candidates, Trials& trials, const SearchLimi
 const Candidate* WinnerOf(const std::vector<Candidate>& candidates) {
   const auto winner = std::ranges::find(candidates, Verdict::kWinner, &Candidate::verdict);
   return winner == candidates.end() ? nullptr : &*winner;
-}
-
-double SearchSeconds(size_t candidates, double compile_seconds, double launch_seconds) {
-  return Quota(candidates) * (compile_seconds + (2 + kOpenRounds) * launch_seconds);
 }
 
 }  // namespace jitattn

@@ -39,6 +39,11 @@ struct Candidate {
   std::string reason;
 };
 
+// The model knows an uneven batch's work only roughly, so nothing may be ruled out by it.
+inline bool HasBounds(const Problem& problem) {
+  return problem.attention() == nullptr || problem.attention()->is_even();
+}
+
 // The blueprints, in the same order, with their bounds and estimates.
 std::vector<Candidate> Assess(const Problem& problem, const Model& model,
                               const std::vector<Blueprint>& blueprints, const Peaks& peaks);
@@ -72,8 +77,5 @@ struct SearchLimits {
 void Search(std::vector<Candidate>& candidates, Trials& trials, const SearchLimits& limits);
 
 const Candidate* WinnerOf(const std::vector<Candidate>& candidates);
-
-// About how long a search takes, if one launch takes `launch_seconds`.
-double SearchSeconds(size_t candidates, double compile_seconds, double launch_seconds);
 
 }  // namespace jitattn

@@ -5,6 +5,7 @@
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
@@ -22,6 +23,7 @@
 #include "compiler/codegen/bitcode.h"
 #include "compiler/codegen/overlay.h"
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace jitattn {
 namespace {
@@ -64,6 +66,16 @@ void RecordError(const llvm::DiagnosticInfo* diagnostic, void* errors) {
   diagnostic->print(printer);
 }
 
+// Between two passes LLVM holds no lock, so a fork need not wait for the whole compile.
+class ForksBetweenPasses final : public llvm::OptPassGate {
+ public:
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef /*pass*/, llvm::StringRef /*unit*/) const override {
+    LetForksPass();
+    return true;
+  }
+};
+
 }  // namespace
 
 struct LlvmModule::State {
@@ -83,6 +95,7 @@ struct LlvmModule::State {
   std::unique_ptr<llvm::TargetMachine> machine;
   std::function<std::string(const std::string&)> revise;
   std::string errors;
+  ForksBetweenPasses gate;
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module;
   llvm::Function* kernel = nullptr;
@@ -93,6 +106,7 @@ LlvmModule::LlvmModule(mlir::Operation* lowered, const Machine& machine)
   State& s = *state_;
   s.machine = CreateMachine(machine);
   s.context.setDiagnosticHandlerCallBack(RecordError, &s.errors);
+  s.context.setOptPassGate(s.gate);
   mlir::registerBuiltinDialectTranslation(*lowered->getContext());
   mlir::registerLLVMDialectTranslation(*lowered->getContext());
   s.module = mlir::translateModuleToLLVMIR(lowered, s.context, "jitattn");

@@ -75,6 +75,11 @@ void ValidateSequences(const Attention& problem) {
             "{} has about {} tokens; use at most {}", Name(operand), problem.batch * length,
             kMaxExtent);
   }
+  const auto [sequences, longest_queries, mean_keys, longest_keys] = problem.spread;
+  Require(signature.IsRagged(Operand::kQ) || (sequences == 0 && longest_queries == 0),
+          "sequences and max_sq go with cu_seqlens_q");
+  Require(signature.has_uneven_keys() || (mean_keys == 0 && longest_keys == 0),
+          "mean_sk and max_sk go with kv_lengths, cu_seqlens_k or page_size");
   Require(!signature.v_in_k || (signature.value_dim < signature.head_dim &&
                                 problem[Operand::kK].dtype == problem[Operand::kV].dtype),
           "v_in_k needs a V of K's dtype with fewer columns");

@@ -58,6 +58,7 @@ struct AttentionSignature {
   }
   // Whether only the device knows how many keys a sequence has.
   bool has_uneven_keys() const { return operands[Operand::kKvLengths] || IsRagged(Operand::kK); }
+  bool may_be_uneven() const { return has_uneven_keys() || IsRagged(Operand::kQ); }
   // Drops kDense where it would be luck or untrue: from ragged or paged keys, and a V within K.
   void SettleLayouts();
   // The last dim of Q, K, V, the output or their gradients; 1 for any other operand.
@@ -75,6 +76,16 @@ struct AttentionSignature {
 enum class Causal : uint8_t { kNone, kBottomRight, kTopLeft };
 
 inline constexpr int64_t kNoLimit = -1;
+
+// How a batch's sequences differ from its problem's dims, which is zero where they do not. It is no
+// part of a key. It only makes the batch on which candidates are timed as uneven as the real one.
+struct Spread {
+  int32_t sequences = 0;
+  int32_t longest_queries = 0;
+  int32_t mean_keys = 0;
+  int32_t longest_keys = 0;
+  bool operator==(const Spread&) const = default;
+};
 
 // For a ragged or paged batch, the dims are those of a batch of equal sequences that is about as
 // much work. They choose the kernel; its arguments have the true ones.
@@ -94,11 +105,13 @@ struct Attention {
   const Modifiers* modifiers = nullptr;
   std::array<int32_t, kMostNumbers> numbers{};  // The bits of theirs.
   float visible = 1;  // The share of its squares that a block map shows, where that is known.
+  Spread spread;
 
   const TensorType& operator[](Operand operand) const { return signature.operands[operand]; }
   bool operator==(const Attention&) const = default;
 
   int64_t group() const { return heads / std::max<int64_t>(kv_heads, 1); }
+  bool is_even() const { return spread == Spread(); }
   bool has_map() const { return modifiers != nullptr && (*this)[Operand::kBlockMap]; }
 
   // These are explained in ir/problem/problem.h.

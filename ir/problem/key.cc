@@ -41,6 +41,7 @@ Attention Bucket(Attention key) {
   if (key.modifiers != nullptr) key.modifiers = key.modifiers->canonical;
   key.numbers = {};
   key.visible = 1;
+  key.spread = {};
   return key;
 }
 

@@ -141,7 +141,7 @@ struct CausalFeature {
 void ForEachFeature(auto& problem, const auto& visit) {
   // These name every field, so a new one does not compile until it is given a place in the text.
   auto& [signature, causal, softcap, batch_invariant, window_left, window_right, batch, heads,
-         kv_heads, queries, keys, page_size, modifiers, numbers, visible] = problem;
+         kv_heads, queries, keys, page_size, modifiers, numbers, visible, spread] = problem;
   auto& [operands, head_dim, value_dim, backward, fast, aligned, v_in_k, looks_up, device_code,
          dropout, spare] = signature;
   visit("causal", causal, CausalFeature{});
@@ -154,6 +154,11 @@ void ForEachFeature(auto& problem, const auto& visit) {
   visit("page_size", page_size, CountFeature{});
   visit("batch_invariant", batch_invariant, FlagFeature{});
   visit("dropout", dropout, FlagFeature{});
+  auto& [sequences, longest_queries, mean_keys, longest_keys] = spread;
+  visit("sequences", sequences, CountFeature{});
+  visit("max_sq", longest_queries, CountFeature{});
+  visit("mean_sk", mean_keys, CountFeature{});
+  visit("max_sk", longest_keys, CountFeature{});
 }
 
 std::string TextOf(const Merge& problem) {

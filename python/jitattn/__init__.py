@@ -307,7 +307,12 @@ def tune(
 
 
 def stats() -> dict[str, Any]:
-    """Returns this process's counts of compiles, trials, cache hits and the like."""
+    """Returns this process's counts of compiles, trials, cache hits and the like.
+
+    Its entry "keys" lists each key in use, with its blueprint, its calls and their time.
+    """
     each = [json.loads(text) for text in _core.stats()]
+    keys = [key for counts in each for key in counts.pop("keys")]
+    keys.sort(key=lambda key: (key["seconds"] or 0, key["calls"]), reverse=True)
     totals = {name: sum(counts[name] for counts in each) for name in each[0]}
-    return totals | {"cache_on": min(totals["cache_on"], 1)}
+    return totals | {"cache_on": min(totals["cache_on"], 1), "keys": keys}

@@ -15,10 +15,11 @@
 #include "runtime/call/modifier_tables.h"
 #include "runtime/call/structs.h"
 #include "runtime/devices/float_state.h"
-#include "runtime/devices/fork.h"
 #include "runtime/engine/bench.h"
 #include "runtime/engine/engine.h"
 #include "support/error.h"
+#include "support/fork.h"
+#include "support/interruption.h"
 #include "support/mutex.h"
 
 struct jitattn_context : jitattn::Engine {
@@ -29,7 +30,7 @@ struct jitattn_plan {
   jitattn::Engine& engine;
   jitattn::Device& device;
   jitattn::Attention problem;
-  const jitattn::LoadedKernel& loaded;
+  jitattn::Serving serving;
   size_t workspace_bytes;
 };
 
@@ -52,6 +53,9 @@ jitattn_status Guard(Body body) {
     return JITATTN_OK;
   } catch (const Error& error) {
     return Failed(error.fault(), error.what());
+  } catch (const Interrupted& interruption) {
+    Failed(Fault::kInternal, interruption.what());
+    return JITATTN_INTERRUPTED;
   } catch (const std::bad_alloc&) {
     return Failed(Fault::kOutOfMemory, "out of memory");
   } catch (const std::exception& error) {
@@ -94,11 +98,13 @@ char* Export(const std::string& text) {
 
 // A jitattn_request, resolved.
 struct Request {
-  Request(jitattn_context* context, const jitattn_request* given, bool takes_ir = false)
+  enum Purpose : uint8_t { kAsk, kDump, kMeasure };
+
+  Request(jitattn_context* context, const jitattn_request* given, Purpose purpose = kAsk)
       : engine(EngineOf(context)),
         fields(Read(given, "request")),
         forced(Forced(fields.blueprint)) {
-    Require(takes_ir || fields.ir == nullptr, "request: only dump takes ir");
+    Require(purpose == kDump || fields.ir == nullptr, "request: only dump takes ir");
     const std::array<const void*, 3> forms = {fields.args, fields.matmul, fields.problem};
     Require(std::ranges::count(forms, nullptr) == 2,
             "request: give exactly one of args, matmul and problem");
@@ -114,19 +120,21 @@ struct Request {
     if (fields.matmul != nullptr) {
       const jitattn_matmul_args args = Read(fields.matmul, "matmul");
       MatmulCall call(args);
-      Adopt(call, args);
+      Adopt(call, args, purpose);
       return;
     }
     const jitattn_attention_args args = Read(fields.args, "args");
     AttentionCall call(args);
-    Adopt(call, args);
+    Adopt(call, args, purpose);
     if (call.memory().device_type != kDLCPU) return;
     std::get<Attention>(problem).visible =
         VisibleOnTheHost(call.attention(), call.attention_args());
   }
 
-  void Adopt(Call& call, const auto& args) {
+  void Adopt(Call& call, const auto& args, Purpose purpose) {
     device = &engine.Place(call);
+    call.NoteLengths(nullptr);
+    if (purpose == kMeasure) Engine::ReadLengths(*device, call, args.stream);
     problem = call.problem();
     stream = args.stream;
     if (!forced) forced = Forced(args.blueprint);
@@ -148,6 +156,18 @@ jitattn_status Reply(char** json, Answer answer) {
     NotNull(json, "json") = nullptr;
     const ForkDelay delay;
     *json = Export(answer());
+  });
+}
+
+// The same for work that takes long, and loads kernels.
+template <typename Answer>
+jitattn_status Measure(jitattn_context* context, const jitattn_request* request, char** json,
+                       Answer answer) {
+  return Reply(json, [&] {
+    const Request r(context, request, Request::kMeasure);
+    const Interruptible interruptible = r.engine.AskingTheCaller();
+    r.engine.UnloadSpareKernels(*r.device, r.stream);
+    return ToJson(answer(r));
   });
 }
 
@@ -186,7 +206,7 @@ std::string DumpStage(jitattn_context* context, jitattn_request given) {
   if (given.ir != nullptr && given.problem == nullptr && given.args == nullptr &&
       given.matmul == nullptr)
     given.problem = kUsualSizes;
-  const Request request(context, &given, /*takes_ir=*/true);
+  const Request request(context, &given, Request::kDump);
   const std::vector<std::string> stages = {"ir", "lowered", "llvm", "asm", "binary", "resources"};
   const size_t stage =
       Field{"dump", "stage", given.stage != nullptr ? given.stage : "asm"}.Choice(stages);
@@ -207,6 +227,7 @@ std::string DumpStage(jitattn_context* context, jitattn_request given) {
 using jitattn::AttentionCall;
 using jitattn::Export;
 using jitattn::Guard;
+using jitattn::Measure;
 using jitattn::NotNull;
 using jitattn::Read;
 using jitattn::Reply;
@@ -228,7 +249,10 @@ jitattn_status jitattn_context_create(const jitattn_context_options* options,
   });
 }
 
-void jitattn_context_destroy(jitattn_context* context) { delete context; }
+void jitattn_context_destroy(jitattn_context* context) {
+  const jitattn::ForkDelay delay;
+  delete context;
+}
 
 jitattn_status jitattn_attention(jitattn_context* context, const jitattn_attention_args* args) {
   return Guard([&] { RunCall(context, Read(args, "args")); });
@@ -306,21 +330,27 @@ jitattn_status jitattn_plan_create(jitattn_context* context, const jitattn_atten
     jitattn::Engine& engine = jitattn::EngineOf(context);
     jitattn::Device& device = engine.Place(call);
     engine.Record(call.problem());
-    const jitattn::LoadedKernel& loaded =
+    const jitattn::Serving serving =
         engine.Choose({device, call.problem(), jitattn::Forced(given.blueprint)}, given.stream);
-    *plan = new jitattn_plan{engine, device, call.attention(), loaded,
+    const jitattn::LoadedKernel& loaded = *serving.loaded;
+    // A graph that captures its runs may outlive the plan.
+    if (device.traits().asynchronous) loaded.pinned = true;
+    *plan = new jitattn_plan{engine, device, call.attention(), serving,
                              loaded.kernel->WorkspaceBytes(call.problem(), call.args())};
   });
 }
 
-void jitattn_plan_destroy(jitattn_plan* plan) { delete plan; }
+void jitattn_plan_destroy(jitattn_plan* plan) {
+  const jitattn::ForkDelay delay;
+  delete plan;
+}
 
 size_t jitattn_plan_workspace_size(const jitattn_plan* plan) {
   return plan != nullptr ? plan->workspace_bytes : 0;
 }
 
 const char* jitattn_plan_blueprint(const jitattn_plan* plan) {
-  return plan != nullptr ? plan->loaded.id.blueprint.c_str() : "";
+  return plan != nullptr ? plan->serving.loaded->id.blueprint.c_str() : "";
 }
 
 jitattn_status jitattn_plan_run(const jitattn_plan* plan, const jitattn_attention_args* args,
@@ -334,7 +364,7 @@ jitattn_status jitattn_plan_run(const jitattn_plan* plan, const jitattn_attentio
       jitattn::Refuse("the plan is for calls like {}, not {}", jitattn::ToText(plan->problem),
                       ToText(call.problem()));
     }
-    const jitattn::LoadedKernel& loaded = plan->loaded;
+    const jitattn::LoadedKernel& loaded = *plan->serving.loaded;
     RequireLegal(WhyNotTheseSizes(call.problem(), loaded.blueprint), loaded.blueprint,
                  device.target());
     const size_t needed =
@@ -344,7 +374,7 @@ jitattn_status jitattn_plan_run(const jitattn_plan* plan, const jitattn_attentio
             needed, needed > plan->workspace_bytes ? " at these lengths" : "");
     call.CheckData();
     if (call.problem().empty()) return;
-    jitattn::Engine::Launch(plan->device, *plan->loaded.kernel, call, {given.stream, workspace});
+    jitattn::Engine::Launch(plan->serving, call, {given.stream, workspace});
   });
 }
 
@@ -360,46 +390,43 @@ jitattn_status jitattn_explain(jitattn_context* context, const jitattn_request* 
                                char** json) {
   return Reply(json, [&] {
     const Request r(context, request);
-    return ToJson(r.engine.Explain(r.demand()));
+    return ToJson(r.engine.WithWhereabouts(r.engine.Explain(r.demand()), r.demand()));
   });
 }
 
 jitattn_status jitattn_tune(jitattn_context* context, const jitattn_request* request, char** json) {
-  return Reply(json, [&] {
-    const Request r(context, request);
+  return Measure(context, request, json, [](const Request& r) {
     const double budget = r.fields.budget_seconds;
     Require(budget >= 0, "the budget is {} seconds; use a positive number", budget);
     Require(!r.forced, "tuning chooses the blueprint; do not force one");
-    return ToJson(r.engine.Tune(*r.device, r.problem,
-                                {.budget_seconds = budget > 0 ? budget : INFINITY,
-                                 .exhaustive = r.fields.exhaustive != 0,
-                                 .resume = r.fields.resume != 0,
-                                 .stream = r.stream}));
+    return r.engine.WithWhereabouts(r.engine.Tune(*r.device, r.problem,
+                                                  {.budget_seconds = budget > 0 ? budget : INFINITY,
+                                                   .exhaustive = r.fields.exhaustive != 0,
+                                                   .resume = r.fields.resume != 0,
+                                                   .stream = r.stream}),
+                                    r.demand());
   });
 }
 
 jitattn_status jitattn_check(jitattn_context* context, const jitattn_request* request,
                              char** json) {
-  return Reply(json, [&] {
-    const Request r(context, request);
-    return ToJson(Check(r.engine, r.demand(), r.fields.reduce != 0, r.stream));
+  return Measure(context, request, json, [](const Request& r) {
+    return Check(r.engine, r.demand(), r.fields.reduce != 0, r.stream);
   });
 }
 
 jitattn_status jitattn_bench(jitattn_context* context, const jitattn_request* request,
                              char** json) {
-  return Reply(json, [&] {
-    const Request r(context, request);
-    return ToJson(
-        Bench(r.engine, r.demand(),
-              {.slice = r.fields.reduce != 0, .sweep = r.fields.sweep != 0, .stream = r.stream}));
+  return Measure(context, request, json, [](const Request& r) {
+    return Bench(r.engine, r.demand(),
+                 {.slice = r.fields.reduce != 0, .sweep = r.fields.sweep != 0, .stream = r.stream});
   });
 }
 
 jitattn_status jitattn_stats(jitattn_context* context, char** json) {
   return Reply(json, [&] {
     jitattn::Engine& engine = jitattn::EngineOf(context);
-    return ToJson(engine.stats(), engine.cache());
+    return ToJson(engine.stats(), engine.cache(), engine.Survey());
   });
 }
 

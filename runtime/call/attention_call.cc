@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ir/modifiers/modifiers.h"
+#include "ir/problem/kernel_fit.h"
 #include "runtime/call/binding.h"
 #include "runtime/call/modifier_tables.h"
 #include "runtime/call/sequences.h"
@@ -33,22 +34,6 @@ PerOperand<const DLTensor*> TensorsOf(const jitattn_attention_args& given) {
                          [&](options::TensorField field) { return given.*field; });
   tensors[Operand::kBlockMap] = nullptr;  // The modifiers say whether there is one.
   return tensors;
-}
-
-// Erases what one kernel can vary, and what FitsKernelOf judges apart. Whatever is left must match,
-// so a new field is compared without being listed.
-Attention FeaturesOf(Attention problem) {
-  problem.signature.operands = {};
-  problem.signature.aligned = problem.signature.v_in_k = false;
-  problem.batch = problem.heads = problem.kv_heads = problem.queries = problem.keys = 0;
-  problem.page_size = 0;
-  for (int64_t* side : {&problem.window_left, &problem.window_right}) {
-    if (*side != kNoLimit) *side = 0;
-  }
-  if (problem.modifiers != nullptr) problem.modifiers = problem.modifiers->canonical;
-  problem.numbers = {};
-  problem.visible = 1;
-  return problem;
 }
 
 float Finite(std::string_view name, double value) {
@@ -136,20 +121,10 @@ void AttentionCall::ReadDims(const Given& tensors, const jitattn_attention_args&
   problem_.heads = extent(Operand::kQ, 1);
   problem_.kv_heads = extent(Operand::kK, 1);
   problem_.page_size = paged ? rows : 0;
-  problem_.batch = batch;
-  problem_.queries = queries;
-  problem_.keys = signature.IsRagged(Operand::kK) ? CeilDiv(keys, std::max(batch, 1)) : keys;
-  if (given.max_seqlen_k > 0 && signature.has_uneven_keys())
-    problem_.keys = std::min<int64_t>(given.max_seqlen_k, keys);
-  if (ragged && queries > 0) {
-    // Where prefill and decode are mixed, the kernel is a compromise between them.
-    const double mean = CeilDiv(queries, batch);
-    problem_.queries = std::sqrt(mean * std::clamp<double>(given.max_seqlen_q, mean, queries));
-    problem_.batch = CeilDiv<int64_t>(queries, problem_.queries);
-    if (signature.IsRagged(Operand::kK))
-      problem_.keys = std::min(problem_.keys, kMaxExtent / problem_.batch);
+  if (ragged && queries > 0)
     CheckedExtent("the batch times the heads", batch * std::min(problem_.heads, kMaxExtent + 1));
-  }
+  hints_ = {given.max_seqlen_q, given.max_seqlen_k};
+  SetSizes(problem_, {batch, queries, keys}, hints_, std::nullopt);
   problem_.Validate();
 
   SetDims(problem_, args_);
@@ -258,6 +233,20 @@ void AttentionCall::CheckData() const {
   if (memory_.device_type == kDLCPU) CheckSequences(problem_, args_);
 }
 
+void AttentionCall::NoteLengths(Workbench* bench) {
+  if (memory_.device_type == kDLCPU) {
+    bench = nullptr;
+  } else if (bench == nullptr) {
+    return;
+  }
+  const std::optional<Lengths> lengths = MeasureSequences(problem_, args_, bench);
+  if (!lengths) return;
+  const Room room{args_.batch, args_.queries, args_.keys};
+  // Other calls on a GPU cannot read their lengths, and must find the same key.
+  if (bench == nullptr) SetSizes(problem_, room, hints_, lengths);
+  problem_.spread = SpreadOf(problem_, room, *lengths);
+}
+
 void AttentionCall::NoteAlignment(const Target& target) {
   const int bytes = target.row_alignment();
   if (bytes == 1) return;
@@ -289,16 +278,10 @@ void AttentionCall::NoteAlignment(const Target& target) {
 }
 
 bool AttentionCall::FitsKernelOf(const Attention& other) const {
-  if (FeaturesOf(problem_) != FeaturesOf(other)) return false;
-  if (other.signature.v_in_k && !problem_.signature.v_in_k) return false;
-  if (other.signature.aligned && !problem_.signature.aligned) return false;
-  return std::ranges::all_of(kOperands, [&](Operand operand) {
-    const TensorType assumed = other[operand];
-    if (!assumed) return !problem_[operand];
+  return KernelFits(other, problem_, [&](Operand operand, LayoutClass assumed) {
     const TensorArg& arg = args_.tensors[operand];
     const std::array<int64_t, 4> shape = ExtentsOf(operand);
-    return problem_[operand].dtype == assumed.dtype &&
-           Satisfies(assumed.layout, shape[2], shape[3], arg.strides[2], arg.strides[3]);
+    return Satisfies(assumed, shape[2], shape[3], arg.strides[2], arg.strides[3]);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <jitattn/jitattn.h>
 
 #include "runtime/call/call.h"
+#include "runtime/call/sizing.h"
 
 namespace jitattn {
 
@@ -12,6 +13,7 @@ class AttentionCall final : public Call {
 
   Tensors tensors() const override;
   void CheckData() const override;
+  void NoteLengths(Workbench* bench) override;
   void NoteAlignment(const Target& target) override;
 
   const Attention& attention() const { return problem_; }
@@ -34,6 +36,7 @@ class AttentionCall final : public Call {
 
   Attention& problem_ = std::get<Attention>(any_problem_);
   AttentionKernelArgs& args_ = std::get<AttentionKernelArgs>(any_args_);
+  Hints hints_;
 };
 
 }  // namespace jitattn

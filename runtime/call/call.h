@@ -9,6 +9,8 @@
 
 namespace jitattn {
 
+class Workbench;
+
 // A caller's arguments, checked and put in the kernels' terms. Each operation has its own kind.
 class Call {
  public:
@@ -28,6 +30,8 @@ class Call {
 
   // Checks what depends on the tensors' addresses and contents, which a plan does not have.
   virtual void CheckData() const;
+  // Sizes the problem by its sequences' lengths. Those on a GPU are read only through a workbench.
+  virtual void NoteLengths(Workbench* /*bench*/) {}
   // Records whether the rows of the tensors lie as the target likes them to.
   virtual void NoteAlignment(const Target& /*target*/) {}
 

@@ -9,8 +9,8 @@
 #include "ir/term/elements.h"
 #include "runtime/call/binding.h"
 #include "runtime/call/structs.h"
-#include "runtime/devices/fork.h"
 #include "support/dlpack.h"
+#include "support/fork.h"
 
 namespace jitattn {
 namespace {

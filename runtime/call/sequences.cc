@@ -2,18 +2,23 @@
 
 #include <cstring>
 
+#include "runtime/devices/device.h"
 #include "support/error.h"
 #include "support/integers.h"
 
 namespace jitattn {
 namespace {
 
-class Checker {
+constexpr std::array kLengthOperands = {Operand::kQOffsets, Operand::kKOffsets,
+                                        Operand::kKvLengths};
+
+// Reads them on the host.
+class Sequences {
  public:
-  Checker(const Attention& problem, const AttentionKernelArgs& args)
+  Sequences(const Attention& problem, const AttentionKernelArgs& args)
       : problem_(problem), signature_(problem.signature), args_(args) {}
 
-  void CheckSequence(int64_t b) const {
+  void Check(int64_t b) const {
     const int64_t queries = Span(Operand::kQOffsets, b, args_.queries);
     int64_t keys = Span(Operand::kKOffsets, b, args_.keys);
     if (Has(Operand::kKvLengths)) {
@@ -33,6 +38,21 @@ class Checker {
       Require(page >= 0 && page < args_.pages, "page_table[{}, {}] is {}, and there are {} pages",
               b, i, page, args_.pages);
     }
+  }
+
+  Lengths Measure() const {
+    Lengths all;
+    for (int64_t b = 0; b < args_.batch; ++b) {
+      const int64_t queries = ClampedSpan(Operand::kQOffsets, b, args_.queries);
+      int64_t keys = ClampedSpan(Operand::kKOffsets, b, args_.keys);
+      if (Has(Operand::kKvLengths)) keys = std::clamp<int64_t>(At(Operand::kKvLengths, b), 0, keys);
+      all.queries += queries;
+      all.keys += keys;
+      all.pairs += queries * keys;
+      all.longest_queries = std::max(all.longest_queries, queries);
+      all.longest_keys = std::max(all.longest_keys, keys);
+    }
+    return all;
   }
 
  private:
@@ -57,6 +77,12 @@ class Checker {
     return wide + narrow;
   }
 
+  int64_t ClampedSpan(Operand offsets, int64_t b, int64_t tokens) const {
+    if (!Has(offsets)) return tokens;
+    const int64_t begin = std::clamp<int64_t>(At(offsets, b), 0, tokens);
+    return std::clamp(At(offsets, b + 1), begin, tokens) - begin;
+  }
+
   // The tokens of one sequence.
   int64_t Span(Operand offsets, int64_t b, int64_t tokens) const {
     if (!Has(offsets)) return tokens;
@@ -75,12 +101,40 @@ class Checker {
   const AttentionKernelArgs& args_;
 };
 
+// Points `tensor` at a copy on the host, which the result holds.
+std::vector<char> Downloaded(TensorArg& tensor, int64_t count, int64_t size, Workbench& bench) {
+  const int64_t last = (count - 1) * tensor.strides[0] * size;
+  const int64_t lowest = std::min<int64_t>(last, 0);
+  std::vector<char> copy(std::abs(last) + size);
+  bench.Download(copy.data(), static_cast<char*>(tensor.data) + lowest, copy.size());
+  tensor.data = copy.data() - lowest;
+  return copy;
+}
+
 }  // namespace
 
+std::optional<Lengths> MeasureSequences(const Attention& problem, const AttentionKernelArgs& args,
+                                        Workbench* bench) {
+  if (!problem.signature.may_be_uneven() || args.batch == 0) return std::nullopt;
+  for (const Operand operand : kLengthOperands) {
+    if (problem[operand] && args.tensors[operand].data == nullptr) return std::nullopt;
+  }
+  if (bench == nullptr) return Sequences(problem, args).Measure();
+  AttentionKernelArgs on_the_host = args;
+  std::vector<std::vector<char>> copies;
+  for (const Operand operand : kLengthOperands) {
+    if (!problem[operand]) continue;
+    copies.push_back(Downloaded(on_the_host.tensors[operand],
+                                Extents(problem.signature, args, operand)[0],
+                                SizeOf(problem[operand].dtype), *bench));
+  }
+  return Sequences(problem, on_the_host).Measure();
+}
+
 void CheckSequences(const Attention& problem, const AttentionKernelArgs& args) {
-  if (!problem.signature.has_uneven_keys() && !problem.signature.IsRagged(Operand::kQ)) return;
-  const Checker checker(problem, args);
-  for (int64_t b = 0; b < args.batch; ++b) checker.CheckSequence(b);
+  if (!problem.signature.may_be_uneven()) return;
+  const Sequences sequences(problem, args);
+  for (int64_t b = 0; b < args.batch; ++b) sequences.Check(b);
 }
 
 }  // namespace jitattn

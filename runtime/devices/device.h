@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,8 @@ struct Queue {
   bool timed = false;         // It waits for the whole device, and does not make do with a part.
   jitattn_lend_workspace lend = nullptr;
   void* lender = nullptr;
-  bool crowded = false;  // Each block of a persistent grid takes several items, even of a few.
+  bool crowded = false;    // Each block of a persistent grid takes several items, even of a few.
+  bool stoppable = false;  // Its result is of no use once this thread is interrupted.
 
   // The caller's workspace, or null if it has none to give.
   void* Workspace(size_t bytes) const {
@@ -63,6 +65,15 @@ class Workbench {
   }
 };
 
+// Times the work on a stream from one mark to the next, without waiting for it.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+  virtual void Mark() = 0;
+  // In seconds. There are none until the work is done.
+  virtual std::optional<std::vector<double>> Laps() = 0;
+};
+
 struct HostBytes {
   void* begin;
   size_t size;
@@ -87,6 +98,8 @@ class Device {
   virtual const Target& target() const = 0;
   virtual const Model& model() const = 0;
   virtual Traits traits() const = 0;
+  // What `jitattn tune` needs in its environment to find a device like this, as "NAME=VALUE ".
+  virtual std::string tuning_variables() const { return ""; }
   // The forms of code that a prediction is stored in.
   virtual std::vector<const Target*> targets_to_warm() const { return {&target()}; }
 
@@ -94,6 +107,9 @@ class Device {
   // Whether the stream is recording a graph, so that nothing but a launch may happen.
   virtual bool IsCapturing(void* /*stream*/) { return false; }
   virtual void Synchronize(void* /*stream*/) {}
+  // Waits for every stream, so that no kernel is unloaded while it runs.
+  virtual void Drain() {}
+  virtual std::unique_ptr<Stopwatch> OpenStopwatch(void* stream) = 0;
   // Lets a simulated device address host arrays, for as long as the result lives.
   virtual std::shared_ptr<void> Reach(const std::vector<HostBytes>& /*arrays*/) { return nullptr; }
 

@@ -6,9 +6,9 @@
 #include "cuda/cuda_gpu.h"
 #include "gpu/gpu_device.h"
 #include "hip/hip_gpu.h"
-#include "runtime/devices/fork.h"
 #include "runtime/devices/gpu_targets.h"
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace jitattn {
 namespace {
@@ -33,6 +33,7 @@ class AbsentGpu final : public Device {
 
   std::unique_ptr<Kernel> Load(const KernelImage& /*image*/) override { Complain(); }
   std::unique_ptr<Workbench> OpenWorkbench(void* /*stream*/) override { Complain(); }
+  std::unique_ptr<Stopwatch> OpenStopwatch(void* /*stream*/) override { Complain(); }
   Peaks MeasurePeaks(void* /*stream*/) override { Complain(); }
 
  private:

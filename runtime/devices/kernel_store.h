@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/container/node_hash_map.h>
+#include <absl/container/flat_hash_map.h>
 
 #include <atomic>
 #include <cmath>
@@ -9,6 +9,7 @@
 
 #include "autotune/cache/cache.h"
 #include "runtime/devices/device.h"
+#include "support/claim.h"
 #include "support/device_lost.h"
 #include "support/mutex.h"
 
@@ -31,6 +32,35 @@ struct LoadedKernel {
   // By its check on this device, in this process.
   mutable std::atomic<bool> passed = false;
   mutable std::atomic<bool> failed = false;
+  // A graph may launch it at any time, so it stays loaded.
+  mutable std::atomic<bool> pinned = false;
+};
+using SharedKernel = std::shared_ptr<const LoadedKernel>;
+
+// While it lives, this thread throws CodeMissing where it would have compiled.
+class NoCompiles {
+ public:
+  explicit NoCompiles(bool applies = true);
+  ~NoCompiles();
+  NoCompiles(const NoCompiles&) = delete;
+  NoCompiles& operator=(const NoCompiles&) = delete;
+
+ private:
+  bool before_;
+};
+
+// Its message says why no cache has the code.
+class CodeMissing final : public Error {
+ public:
+  explicit CodeMissing(const std::string& why) : Error(Fault::kUnavailable, why) {}
+};
+
+enum class CodePlace : uint8_t { kLoaded, kCached, kMissing };
+
+struct Whereabouts {
+  CodePlace place = CodePlace::kMissing;
+  bool passed = false;  // As in LoadedKernel.
+  std::string why_missing;
 };
 
 // An error in the user's C++, or the lack of its compiler.
@@ -38,8 +68,7 @@ inline bool DoomsEveryBlueprint(const Error& error, const Problem& problem) {
   return problem.has_device_code() && error.fault() <= Fault::kUnavailable;
 }
 
-// Code and loaded kernels, shared by all problems that have the same IR. They last as long as the
-// store.
+// Code and loaded kernels, shared by all problems that have the same IR.
 class KernelStore {
  public:
   KernelStore(Cache& cache, Stats& stats, const Log& log, int compile_threads = 1)
@@ -49,14 +78,22 @@ class KernelStore {
   enum class Keep { kInCache, kInMemory };
 
   // From memory, the cache or the compiler. Threads that want the same kernel share one compile.
-  const LoadedKernel& Get(Device& device, const Problem& problem, const Blueprint& blueprint,
-                          Keep keep);
+  SharedKernel Get(Device& device, const Problem& problem, const Blueprint& blueprint, Keep keep);
 
   // The same for several at once, with no device. It starts none after the deadline. Returns those
   // that are ready, in their order.
   std::vector<Blueprint> Build(const Target& target, const Problem& problem,
                                const std::vector<Blueprint>& blueprints, Keep keep,
                                double deadline = INFINITY);
+
+  // It neither compiles nor waits for a compile. With `fetch`, a later Get need not read the cache.
+  Whereabouts Locate(const Device& device, const Problem& problem, const Blueprint& blueprint,
+                     bool fetch);
+
+  // Unloads the device's kernels that nothing holds. A GPU must be drained first, so there it waits
+  // until more than `most` are loaded. Says whether more than that still are, pinned ones aside.
+  bool Unload(Device& device, size_t most);
+  size_t loaded_count();
 
   // Records that this kernel brought down its GPU, and returns the error that says so.
   DeviceLost Blame(const LoadedKernel& loaded, const Problem& problem, const DeviceLost& error);
@@ -66,21 +103,26 @@ class KernelStore {
   std::vector<Blueprint> Viable(const Device& device, const Problem& problem);
 
  private:
+  // All but its claim is guarded by the store's mutex.
   struct Code {
-    Mutex mutex;
-    KernelImage image ABSL_GUARDED_BY(mutex);
-    bool cached ABSL_GUARDED_BY(mutex) = false;
-    bool compiled_here ABSL_GUARDED_BY(mutex) = false;
-    absl::node_hash_map<const Device*, LoadedKernel> loaded ABSL_GUARDED_BY(mutex);
+    Claim claim;  // Held to compile or load it.
+    std::shared_ptr<const KernelImage> image;
+    bool cached = false;
+    bool compiled_here = false;
+    int64_t last_use = 0;
+    absl::flat_hash_map<const Device*, SharedKernel> loaded;
   };
   class Order;
+
+  void ForgetSpareCode() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Cache& cache_;
   Stats& stats_;
   const Log& log_;
   const int compile_threads_;
   Mutex mutex_;
-  std::map<KernelId, Code> code_ ABSL_GUARDED_BY(mutex_);
+  std::map<KernelId, std::shared_ptr<Code>> code_ ABSL_GUARDED_BY(mutex_);
+  int64_t uses_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace jitattn

@@ -82,6 +82,7 @@ Settings::Settings(const jitattn_context_options& options)
       cache_path(CachePath(options.cache_path)),
       cache(CacheLayers(options)),
       record_path(RecordPath(options.record_path)),
+      may_start_threads(options.parallel_for == nullptr || options.compile_thread != 0),
       threads(options.threads),
       cpu_isa(absl::AsciiStrToLower(Variable("JITATTN_CPU_ISA"))),
       log(MakeLog(options)) {
@@ -96,6 +97,14 @@ Settings::Settings(const jitattn_context_options& options)
   } else if (const auto mode = Setting("JITATTN_TUNE")) {
     tune =
         static_cast<TuneMode>(JITATTN_TUNE_AUTO + mode->Choice({"auto", "first", "off", "fixed"}));
+  }
+  Require(options.compile >= 0 && options.compile <= JITATTN_COMPILE_NEVER,
+          "compile is {}; use 0 or a JITATTN_COMPILE_ constant", options.compile);
+  if (options.compile != 0) {
+    compile = static_cast<CompileMode>(options.compile);
+  } else if (const auto mode = Setting("JITATTN_COMPILE")) {
+    compile =
+        static_cast<CompileMode>(JITATTN_COMPILE_AUTO + mode->Choice({"auto", "wait", "never"}));
   }
   if (const auto target = Setting("JITATTN_SIMULATE")) {
     simulate = GpuTargets()[target->Choice(GpuTargets())];

@@ -11,6 +11,7 @@
 namespace jitattn {
 
 enum class TuneMode { kAuto = JITATTN_TUNE_AUTO, kFirst, kOff, kFixed };
+enum class CompileMode { kAuto = JITATTN_COMPILE_AUTO, kWait, kNever };
 
 // A context's options, with the environment filling in what the caller left out.
 struct Settings {
@@ -21,7 +22,9 @@ struct Settings {
   CacheOptions cache;
   std::string record_path;  // Empty if off.
   TuneMode tune = TuneMode::kAuto;
-  int threads = 0;  // Zero for as many as the process may use.
+  CompileMode compile = CompileMode::kAuto;
+  bool may_start_threads;  // To compile.
+  int threads = 0;         // Zero for as many as the process may use.
   std::string cpu_isa;
   std::string simulate;  // A GPU target, or empty.
   uint64_t simulation_seed = 0;

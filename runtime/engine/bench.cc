@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "autotune/search/quantile.h"
 #include "autotune/search/slice.h"
 #include "autotune/search/sweep.h"
 #include "runtime/verify/miniature.h"
@@ -16,11 +17,6 @@ constexpr int64_t kReferenceEffort = 32 << 20;
 constexpr double kSamplingSeconds = 0.5;
 constexpr size_t kMostSamples = 51;
 
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
-}
-
 void TakeTimes(Rehearsal& rehearsal, Benchmark& result) {
   std::vector<double> launched;
   std::vector<double> replayed;
@@ -29,8 +25,9 @@ void TakeTimes(Rehearsal& rehearsal, Benchmark& result) {
     launched.push_back(rehearsal.Time(result.blueprint));
     replayed.push_back(rehearsal.TimeReplayed(result.blueprint));
   } while (launched.size() < kMostSamples && NowSeconds() < end);
-  result.times = {Median(launched), std::reduce(launched.begin(), launched.end()) / launched.size(),
-                  Median(replayed), launched.size()};
+  result.times = {Quantile(launched, 0.5),
+                  std::reduce(launched.begin(), launched.end()) / launched.size(),
+                  Quantile(replayed, 0.5), launched.size()};
 }
 
 }  // namespace
@@ -45,7 +42,7 @@ Conformance Check(Engine& engine, const Demand& demand, bool reduce, void* strea
   rehearsal.InsistOnFloat64();
   try {
     result.why_wrong = rehearsal.WhyWrong(
-        engine.kernels().Get(device, problem, result.blueprint, KernelStore::Keep::kInMemory));
+        *engine.kernels().Get(device, problem, result.blueprint, KernelStore::Keep::kInMemory));
   } catch (const Error& error) {
     result.why_wrong = error.what();
   }

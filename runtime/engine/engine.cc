@@ -1,35 +1,51 @@
 #include "runtime/engine/engine.h"
 
 #include "compiler/legality.h"
-#include "ir/modifiers/modifiers.h"
 #include "ir/problem/key.h"
 #include "ir/problem/problem_text.h"
-#include "runtime/devices/fork.h"
-#include "runtime/verify/miniature.h"
-#include "runtime/verify/rehearsal.h"
 #include "support/clock.h"
-#include "support/device_lost.h"
 
 namespace jitattn {
 namespace {
 
-constexpr double kTuningShare = 0.1;
 constexpr double kFirstUseBudgetSeconds = 30;
-constexpr int kMostFallbacks = 3;
+// A GPU's kernel seldom takes more than this times its roofline.
+constexpr double kFarFromRoofline = 3;
+
+void LaunchOnHostArrays(Device& simulated, const Kernel& kernel, const Call& call, void* stream) {
+  std::vector<HostBytes> arrays;
+  for (const Call::Tensor& tensor : call.tensors()) {
+    if (tensor.bytes.empty()) continue;
+    arrays.push_back(
+        {tensor.bytes.begin(), static_cast<size_t>(tensor.bytes.span()), tensor.written});
+  }
+  const std::shared_ptr<void> reach = simulated.Reach(arrays);
+  // The caller's workspace is on the host too.
+  kernel.Launch(call.problem(), call.args(), {stream});
+  // Nobody waits for host arrays, so only this can report a fault.
+  simulated.Synchronize(stream);
+}
+
+bool WritesOnlyAMap(const Call& call) {
+  const auto* args = std::get_if<AttentionKernelArgs>(&call.args());
+  return args != nullptr && args->phase == Phase::kMap;
+}
 
 }  // namespace
 
-size_t Engine::KeyHash::operator()(const Key& key) const { return Hash(key.bucket); }
-
-Engine::Engine(const jitattn_context_options& options)
+Engine::Engine(const jitattn_context_options& options, const EngineLimits& limits)
     : settings_(options),
+      limits_(limits),
       cache_(settings_.cache_path, settings_.log, settings_.cache),
       devices_(settings_),
       kernels_(cache_, stats_, settings_.log,
                options.parallel_for != nullptr ? 1 : devices_.cpu_threads()),
       forecaster_(cache_, kernels_, settings_.log),
       tuner_(cache_, kernels_, forecaster_, stats_, settings_.log),
-      recorder_(settings_.record_path, settings_.log) {}
+      chooser_(settings_, kernels_, forecaster_, tuner_, stats_),
+      recorder_(settings_.record_path, settings_.log),
+      keys_(fixed() ? FixedKeyOf : KeyOf, limits.keys),
+      background_(settings_.may_start_threads) {}
 
 Device& Engine::Place(Call& call) {
   Device& device = devices_.For(call.memory());
@@ -37,203 +53,260 @@ Device& Engine::Place(Call& call) {
   return device;
 }
 
-void Engine::Run(Call& call, const std::optional<Blueprint>& forced, const Queue& queue) {
-  void* stream = queue.stream;
-  const Demand demand{Place(call), call.problem(), forced};
+void Engine::ReadLengths(Device& device, Call& call, void* stream) {
+  const Attention* attention = call.problem().attention();
+  if (call.memory().device_type == kDLCPU || attention == nullptr ||
+      !attention->signature.may_be_uneven() || device.IsCapturing(stream)) {
+    return;
+  }
+  call.NoteLengths(device.OpenWorkbench(stream).get());
+}
+
+Interruptible Engine::AskingTheCaller() const {
+  return Interruptible([&given = settings_.callbacks] {
+    return given.interrupted != nullptr && given.interrupted(given.user) != 0;
+  });
+}
+
+void Engine::RunOn(Device& device, Call& call, const std::optional<Blueprint>& forced,
+                   Queue queue) {
   call.CheckData();
   if (call.problem().empty()) return;
+  call.NoteLengths(nullptr);
   Record(call.problem());
-  Entry& entry = EntryFor(demand);
-  const Kernel& kernel = *KernelFor(entry, demand, stream).kernel;
-  if (entry.settled || entry.kernel == nullptr) return Launch(demand.device, kernel, call, queue);
+  const Demand demand{device, call.problem(), forced};
+  const bool captured = device.IsCapturing(queue.stream);
+  Serving serving = keys_.FindOrAdd(demand);
+  if (!serving.loaded && TuneModeFor(demand) == TuneMode::kFirst)
+    ReadLengths(device, call, queue.stream);
+  serving = Serve(std::move(serving), demand, queue.stream,
+                  captured ? Patience::kIsCaptured : Patience::kTakesAStandIn);
+  const KeyState& key = *serving.key;
+  if (captured) serving.loaded->pinned = true;
+  if (captured || key.seconds < key.next_step_at || WritesOnlyAMap(call))
+    return Launch(serving, call, queue);
 
-  const double start = NowSeconds();
-  Launch(demand.device, kernel, call, queue);
-  const double seconds =
-      demand.device.traits().asynchronous ? entry.launch_seconds : NowSeconds() - start;
-  entry.used_seconds += seconds;
-  if (entry.used_seconds >= entry.hot_at && !tuner_.searching() &&
-      !demand.device.IsCapturing(stream)) {
-    TuneIfHot(entry, demand, stream);
-  }
+  bool ran = false;
+  const auto run = [&] {
+    Launch(serving, call, queue);
+    ran = true;
+  };
+  Advance(serving, {call, queue,
+                    std::max<double>(key.slowest, kFarFromRoofline * key.guessed_seconds), run});
+  if (!ran) run();
 }
 
-void Engine::Launch(Device& device, const Kernel& kernel, const Call& call, const Queue& queue) {
-  if (call.memory().device_type != kDLCPU || !device.traits().asynchronous) {
-    return kernel.Launch(call.problem(), call.args(), queue);
+void Engine::Launch(const Serving& serving, const Call& call, const Queue& queue) {
+  KeyState& key = *serving.key;
+  const Kernel& kernel = *serving.loaded->kernel;
+  if (!key.device.traits().asynchronous) {
+    const double start = NowSeconds();
+    kernel.Launch(call.problem(), call.args(), queue);
+    return key.Count(NowSeconds() - start);
   }
-  std::vector<HostBytes> arrays;
-  for (const Call::Tensor& tensor : call.tensors()) {
-    if (tensor.bytes.empty()) continue;
-    arrays.push_back(
-        {tensor.bytes.begin(), static_cast<size_t>(tensor.bytes.span()), tensor.written});
+  if (call.memory().device_type == kDLCPU) {
+    LaunchOnHostArrays(key.device, kernel, call, queue.stream);
+  } else {
+    kernel.Launch(call.problem(), call.args(), queue);
   }
-  const std::shared_ptr<void> reach = device.Reach(arrays);
-  // The caller's workspace is on the host too.
-  kernel.Launch(call.problem(), call.args(), {queue.stream});
-  // Nobody waits for host arrays, so only this can report a fault.
-  device.Synchronize(queue.stream);
+  key.Count(key.guessed_seconds);
 }
 
-const LoadedKernel& Engine::Choose(const Demand& demand, void* stream) {
-  return KernelFor(EntryFor(demand), demand, stream);
+Serving Engine::Choose(const Demand& demand, void* stream) {
+  return Serve(keys_.FindOrAdd(demand), demand, stream,
+               demand.device.IsCapturing(stream) ? Patience::kIsCaptured : Patience::kWaits);
 }
 
-std::vector<Blueprint> Engine::Ranking(const Demand& demand) {
+// A search begins with a compile in hand, and goes on whenever its share has paid for it so far.
+double Engine::WhenPaidFor(double spent_seconds, const Device& device) const {
+  return (spent_seconds + device.model().compile_seconds()) / limits_.tuning_share;
+}
+
+TuneMode Engine::TuneModeFor(const Demand& demand) const {
+  const bool has_rivals = !demand.forced && !std::holds_alternative<Merge>(demand.problem);
+  if (!has_rivals || !demand.device.traits().measures) return TuneMode::kOff;
+  // A search on first use compiles its probes, at least.
+  const bool must_not =
+      settings_.tune == TuneMode::kFirst && settings_.compile == CompileMode::kNever;
+  return must_not ? TuneMode::kAuto : settings_.tune;
+}
+
+Serving Engine::Serve(Serving found, const Demand& demand, void* stream, Patience patience) {
   const auto& [device, problem, forced] = demand;
-  if (forced) return {*forced};
-  if (!fixed()) return kernels_.Viable(device, problem);
-  // Neither the cache nor the sizes that happened to come first may have a say.
-  Problem key = FixedKeyOf(problem);
-  // Without its numbers, a mask would be taken for another.
-  auto* attention = std::get_if<Attention>(&key);
-  if (attention && attention->modifiers && !attention->modifiers->numbers.empty())
-    attention->modifiers = nullptr;
-  return Ranked(key, device.model(), device.target());
-}
-
-Engine::Entry& Engine::EntryFor(const Demand& demand) {
-  const Key key{&demand.device, (fixed() ? FixedKeyOf : KeyOf)(demand.problem), demand.forced};
-  const ForkDelay delay;
-  {
-    const ReaderLock lock(entries_mutex_);
-    if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
-  }
-  const MutexLock lock(entries_mutex_);
-  return entries_[key];
-}
-
-const LoadedKernel& Engine::KernelFor(Entry& entry, const Demand& demand, void* stream) {
-  const auto& [device, problem, forced] = demand;
-  if (entry.kernel == nullptr) {
+  const auto will_do = [&](const Running& running) {
+    // A plan or a graph would keep a stand-in for ever.
+    return running.loaded &&
+           (running.source != Source::kStandIn || patience == Patience::kTakesAStandIn);
+  };
+  if (!will_do(found)) {
     if (forced) RequireLegal(problem, *forced, device.target());
     const ForkDelay delay;
+    Running& running = found;
+    KeyState& key = *found.key;
     // Checking and tuning wait for a call that is neither captured nor nested in a search.
-    if (Tuner::SearchingOnThisThread() || device.IsCapturing(stream))
-      return FirstThatWorks(demand, Explain(demand).blueprint, stream, /*check=*/false);
-    const MutexLock lock(entry.mutex);
-    if (entry.kernel == nullptr) Resolve(entry, demand, stream);
+    if (patience == Patience::kIsCaptured || Tuner::SearchingOnThisThread()) {
+      const Choice choice = chooser_.Choose(demand);
+      running = {chooser_.FirstThatWorks(demand, {choice}, {.check = false}), choice.source};
+    } else {
+      const MutexLock lock(key.claim);
+      if (!will_do(keys_.RunningOf(key))) Resolve(key, demand, stream, patience);
+      running = keys_.RunningOf(key);
+      UnloadSpareKernels(device, stream);
+    }
   }
-  const LoadedKernel& loaded = *entry.kernel;
-  const auto why_not = WhyNotTheseSizes(problem, loaded.blueprint);
-  if (!why_not) return loaded;
+  const auto why_not = WhyNotTheseSizes(problem, found.loaded->blueprint);
+  if (!why_not) return found;
   if (forced) RequireLegal(why_not, *forced, device.target());
   // The key's blueprint suits other sizes in its bucket, but not these.
   return Choose({device, problem, Ranked(problem, device.model(), device.target()).front()},
                 stream);
 }
 
-void Engine::Resolve(Entry& entry, const Demand& demand, void* stream) {
-  const auto& [device, problem, forced] = demand;
-  const bool has_rivals = !forced && !std::holds_alternative<Merge>(problem);
-  const TuneMode mode = has_rivals && device.traits().measures ? settings_.tune : TuneMode::kOff;
-  entry.settled = mode != TuneMode::kAuto;
-  const bool stored_counts = !forced && !fixed();
-  if (stored_counts && AdoptStored(entry, demand, stream)) return;
-  if (mode == TuneMode::kFirst && TryTuning(entry, demand, stream, kFirstUseBudgetSeconds)) return;
-  const std::vector<Blueprint> ranked = Ranking(demand);
-  entry.hot_at = TuningSeconds(problem, device.model(), ranked) / kTuningShare;
-  entry.launch_seconds = RooflineSeconds(problem, device.model().NominalPeaks());
-  const Blueprint predicted =
-      stored_counts ? forecaster_.Choose(device, problem, ranked) : ranked.front();
-  entry.kernel = &FirstThatWorks(demand, predicted, stream);
+void Engine::Resolve(KeyState& key, const Demand& demand, void* stream, Patience patience) {
+  const TuneMode mode = TuneModeFor(demand);
+  const bool may_stand_in = patience == Patience::kTakesAStandIn && !demand.forced && !fixed() &&
+                            mode != TuneMode::kFirst && settings_.may_start_threads &&
+                            settings_.compile != CompileMode::kWait;
+  SharedKernel stand_in = may_stand_in ? BestStandIn(demand) : nullptr;
+  std::optional<Choice> choice =
+      stand_in ? StandInOrChoose(key, demand, std::move(stand_in)) : chooser_.Choose(demand);
+  if (!choice) return;
+  if (mode == TuneMode::kFirst && choice->source == Source::kPredicted)
+    choice = TuneOnFirstUse(demand, stream).value_or(*choice);
+  Adopt(key, demand, {*choice}, {stream});
 }
 
-bool Engine::AdoptStored(Entry& entry, const Demand& demand, void* stream) {
-  const std::optional<Tuner::Stored> stored = tuner_.Find(demand.device, demand.problem);
-  if (!stored) return false;
-  entry.kernel = &FirstThatWorks(demand, stored->blueprint, stream);
-  entry.settled = true;
-  ++stats_.tuning_hits;
-  return true;
+SharedKernel Engine::BestStandIn(const Demand& demand) {
+  const std::vector<SharedKernel> fitting = keys_.KernelsThatFit(demand);
+  if (fitting.empty()) return nullptr;
+  return std::ranges::min(fitting, {}, [&](const SharedKernel& each) {
+    return demand.device.model().Estimate(demand.problem, each->blueprint);
+  });
+}
+
+std::optional<Choice> Engine::StandInOrChoose(KeyState& key, const Demand& demand,
+                                              SharedKernel stand_in) {
+  const auto& [device, problem, forced] = demand;
+  const bool never = settings_.compile == CompileMode::kNever;
+  // With `never`, this call must find out whether the code exists.
+  std::optional<Cache::Hurry> hurry;
+  if (!never) hurry.emplace();
+  const Choice choice = chooser_.Choose(demand);
+  const Whereabouts code = kernels_.Locate(device, problem, choice.blueprint, /*fetch=*/true);
+  const bool unsure = hurry && hurry->gave_up;
+  hurry.reset();
+  const bool missing = code.place == CodePlace::kMissing;
+  if (missing && never) chooser_.RefuseToCompile(demand, code.why_missing);
+  const bool checks = device.traits().asynchronous;
+  if (!unsure && !missing && (code.passed || !checks)) return choice;
+  // Waiting may be the quicker way.
+  const Model& model = device.model();
+  if (model.Estimate(problem, stand_in->blueprint) - model.Estimate(problem, choice.blueprint) >
+      model.compile_seconds()) {
+    return chooser_.Choose(demand);
+  }
+
+  settings_.log.Info(Format("{} stands in for {}, since {}", stand_in->id.blueprint,
+                            ToText(problem),
+                            unsure    ? "the cache is busy"
+                            : missing ? code.why_missing
+                                      : "its own kernel is not yet checked"));
+  auto prepared = std::make_shared<std::optional<Prepared>>();
+  const auto prepare = [this, &device, problem = problem, checks, prepared] {
+    const Demand own{device, problem};
+    *prepared = chooser_.Prepare(own, chooser_.Choose(own), checks);
+  };
+  key.replacement = {background_.Post(/*owed=*/true, prepare), prepared};
+  keys_.Install(key, {std::move(stand_in), Source::kStandIn});
+  key.next_step_at = 0;
+  return std::nullopt;
 }
 
 // A call that could run never fails because its tuning did.
-bool Engine::TryTuning(Entry& entry, const Demand& demand, void* stream, double budget_seconds) {
+std::optional<Choice> Engine::TuneOnFirstUse(const Demand& demand, void* stream) {
   try {
-    // Another process may have tuned it since the first call.
-    if (entry.kernel != nullptr && AdoptStored(entry, demand, stream)) return true;
+    const Interruptible interruptible = AskingTheCaller();
     const Report report =
         tuner_.Tune(demand.device, demand.problem,
-                    {.budget_seconds = budget_seconds, .in_call = true, .stream = stream});
-    if (report.source == Source::kPredicted) return false;
-    entry.kernel = &FirstThatWorks(demand, report.blueprint, stream);
-    entry.settled = true;
-    return true;
+                    {.budget_seconds = kFirstUseBudgetSeconds, .in_call = true, .stream = stream});
+    return Choice{report.blueprint, report.source};
   } catch (const DeviceLost&) {
+    throw;
+  } catch (const Interrupted&) {
     throw;
   } catch (const std::exception& error) {
     settings_.log.Warn(Format("cannot tune {}: {}", ToText(demand.problem), error.what()));
-    entry.settled = true;
-    return false;
+    return std::nullopt;
   }
 }
 
-void Engine::TuneIfHot(Entry& entry, const Demand& demand, void* stream) {
+void Engine::Adopt(KeyState& key, const Demand& demand, const Prepared& prepared,
+                   const Chooser::Loading& loading) {
+  const Source source = prepared.choice.source;
+  Settle(key, {chooser_.FirstThatWorks(demand, prepared, loading), source});
+  if (source == Source::kCache) ++stats_.tuning_hits;
+  if (source == Source::kPredicted && TuneModeFor(demand) == TuneMode::kAuto)
+    key.next_step_at = WhenPaidFor(0, key.device);
+}
+
+void Engine::Settle(KeyState& key, Running running) {
+  keys_.Install(key, std::move(running));
+  key.next_step_at = INFINITY;
+  key.searching = false;
+  key.replacement.reset();
+  key.search.reset();
+}
+
+void Engine::Advance(Serving& serving, const LiveCall& live) {
+  KeyState& key = *serving.key;
   const ForkDelay delay;
-  // Other threads go on with the prediction meanwhile.
-  if (!entry.mutex.TryLock()) return;
-  const MutexLock lock(entry.mutex, std::adopt_lock);
-  if (entry.settled || entry.used_seconds < entry.hot_at) return;
-  const double start = NowSeconds();
-  TryTuning(entry, demand, stream, kTuningShare * entry.used_seconds - entry.spent_seconds);
-  entry.spent_seconds += NowSeconds() - start;
-  entry.hot_at = 2 * entry.used_seconds;
-}
-
-void Engine::CheckOnFirstUse(const Demand& demand, const LoadedKernel& loaded, void* stream) {
+  // A trial would disturb the timings of an explicit search.
+  if (tuner_.searching() || !key.claim.TryLock()) return;
+  const MutexLock lock(key.claim, std::adopt_lock);
+  Running& running = serving;
+  if (key.seconds < key.next_step_at || keys_.RunningOf(key).loaded != running.loaded) return;
   try {
-    Rehearsal rehearsal(Miniature(demand.problem, loaded.blueprint, demand.device), demand.device,
-                        kernels_, stats_, {.effort = 1 << 20, .every_row = true, .stream = stream});
-    if (const auto why = rehearsal.WhyWrong(loaded)) {
-      loaded.failed = true;
-      Fail(Fault::kDevice, "it fails its check: {}", *why);
-    }
-    loaded.passed = true;
-  } catch (const Error& error) {
-    // A full device says nothing against the kernel.
-    if (error.fault() != Fault::kOutOfMemory) throw;
-    settings_.log.Warn(Format("cannot check {}: {}", loaded.id.blueprint, error.what()));
+    key.replacement ? Replace(key, live) : Search(key, live);
+  } catch (const DeviceLost&) {
+    throw;
+  } catch (const std::exception& error) {
+    // The call can still run, with the kernel that it has.
+    settings_.log.Warn(Format("cannot improve on {} for {}: {}", running.loaded->id.blueprint,
+                              ToText(key.problem), error.what()));
+    Settle(key, running);
   }
+  if (key.replacement || key.search) return;
+  if (Running now = keys_.RunningOf(key);
+      !WhyNotTheseSizes(live.call.problem(), now.loaded->blueprint))
+    running = std::move(now);
+  UnloadSpareKernels(key.device, live.queue.stream);
 }
 
-const LoadedKernel& Engine::FirstThatWorks(const Demand& demand, const Blueprint& first,
-                                           void* stream, bool check) {
-  const auto& [device, problem, forced] = demand;
-  const auto load = [&](const Blueprint& blueprint) -> const LoadedKernel& {
-    const LoadedKernel& loaded =
-        kernels_.Get(device, problem, blueprint, KernelStore::Keep::kInCache);
-    if (loaded.failed) Fail(Fault::kDevice, "it failed its check earlier");
-    if (check && device.traits().asynchronous && !loaded.passed)
-      CheckOnFirstUse(demand, loaded, stream);
-    return loaded;
-  };
+void Engine::Replace(KeyState& key, const LiveCall& live) {
+  if (!background_.HasFinished(*key.replacement->errand)) return;
+  const Demand demand{key.device, key.problem};
+  const std::shared_ptr<std::optional<Prepared>> prepared = key.replacement->prepared;
+  Check(prepared->has_value(), "{}", key.replacement->errand->error);
+  Adopt(key, demand, **prepared, {live.queue.stream});
+}
 
-  std::vector<Blueprint> rest;
-  Blueprint blueprint = first;
-  for (int failures = 0;; ++failures) {
-    try {
-      return load(blueprint);
-    } catch (const DeviceLost&) {
-      throw;
-    } catch (const Error& error) {
-      if (DoomsEveryBlueprint(error, problem)) throw;
-      if (failures == 0 && !forced && error.fault() != Fault::kUnavailable) {
-        rest = Ranking(demand);
-        std::erase(rest, first);
-      }
-      // After a few failures, the routine itself is suspect.
-      if (failures % kMostFallbacks == kMostFallbacks - 1) {
-        std::erase_if(rest,
-                      [&](const Blueprint& other) { return other.routine == blueprint.routine; });
-      }
-      if (rest.empty()) Fail(error.fault(), "cannot use {}: {}", ToText(blueprint), error.what());
-      settings_.log.Warn(
-          Format("giving up {} for {}: {}", ToText(blueprint), ToText(problem), error.what()));
-      blueprint = rest.front();
-      rest.erase(rest.begin());
-    }
+void Engine::Search(KeyState& key, const LiveCall& live) {
+  if (!key.search) {
+    key.search = std::make_unique<LiveSearch>(
+        LiveSearch::Services{background_, chooser_, kernels_, tuner_, stats_, settings_.log},
+        key.device, live.call.problem(), keys_.RunningOf(key).loaded, limits_.trial_seconds);
+    key.searching = true;
   }
+  key.search->Step(live);
+  key.next_step_at = WhenPaidFor(key.search->spent_seconds(), key.device);
+  if (const auto outcome = key.search->outcome()) Settle(key, {outcome->winner, outcome->source});
+}
+
+void Engine::UnloadSpareKernels(Device& device, void* stream) {
+  if (device.IsCapturing(stream)) return;
+  // Once over the limit it makes room, so that the next kernel need not drain a GPU again.
+  size_t most = limits_.loaded_kernels;
+  while (kernels_.Unload(device, most) && keys_.ForgetIdle()) most = limits_.loaded_kernels * 3 / 4;
 }
 
 Report Engine::Explain(const Demand& demand) {
@@ -245,15 +318,24 @@ Report Engine::Explain(const Demand& demand) {
     report.blueprint = *forced;
     report.source = Source::kForced;
   } else if (fixed()) {
-    report.blueprint = Ranking(demand).front();
+    report.blueprint = chooser_.Ranking(demand).front();
     report.source = Source::kPredicted;
   }
-  if (const LoadedKernel* running = EntryFor(demand).kernel;
-      running != nullptr && report.source == Source::kPredicted) {
-    // Predicted for the key's first sizes, or standing in for a kernel that failed.
-    report.blueprint = running->blueprint;
+  if (const Serving running = keys_.Find(demand); running.source == Source::kStandIn) {
+    report.stand_in = running.loaded->blueprint;
+    if (report.source == Source::kPredicted)
+      report.blueprint = chooser_.Choose({device, running.key->problem}).blueprint;
+  } else if (running.loaded && report.source == Source::kPredicted) {
+    // Predicted for the key's first sizes, in place of a kernel that failed, or not yet stored.
+    report.blueprint = running.loaded->blueprint;
+    report.source = running.source;
   }
   report.routine_reason = WhyRoutine(problem, report.blueprint, device.model(), device.target());
+  return report;
+}
+
+Report Engine::WithWhereabouts(Report report, const Demand& demand) {
+  report.code = kernels_.Locate(demand.device, demand.problem, report.blueprint, /*fetch=*/false);
   return report;
 }
 
@@ -261,20 +343,25 @@ Report Engine::Tune(Device& device, const Problem& problem, const TuneOptions& o
   const Demand demand{device, problem};
   const ForkDelay delay;
   const double deadline = NowSeconds() + options.budget_seconds;
+  const auto adopt = [&](const Choice& choice) {
+    const std::shared_ptr<KeyState> key = keys_.FindOrAdd(demand).key;
+    const MutexLock lock(key->claim);
+    Adopt(*key, demand, {choice}, {.stream = options.stream, .may_compile = true});
+  };
   if (fixed()) {
     // That is what its calls will run, whichever wins.
-    for (const Target* target : device.targets_to_warm())
-      kernels_.Build(*target, problem, {Ranking(demand).front()}, KernelStore::Keep::kInCache);
+    for (const Target* target : device.targets_to_warm()) {
+      kernels_.Build(*target, problem, {chooser_.Ranking(demand).front()},
+                     KernelStore::Keep::kInCache);
+    }
   }
   if (!device.traits().measures) {
     const bool whole = forecaster_.Warm(device, problem, deadline);
-    if (whole && device.traits().present) Choose(demand, options.stream);
+    if (whole && device.traits().present) adopt(chooser_.Choose(demand));
     Report report = Explain(demand);
     report.cut_short = !whole;
     return report;
   }
-  Entry& entry = EntryFor(demand);
-  const MutexLock lock(entry.mutex);
   Report report;
   try {
     report = tuner_.Tune(device, problem, options);
@@ -285,12 +372,24 @@ Report Engine::Tune(Device& device, const Problem& problem, const TuneOptions& o
     Fail(Fault::kOutOfMemory, "it does not fit in memory ({}){}", error.what(),
          warmed ? "; its prediction is stored" : "");
   }
-  if (report.source != Source::kPredicted && !fixed()) {
-    entry.kernel = &FirstThatWorks(demand, report.blueprint, options.stream);
-    entry.settled = true;
-  }
+  if (report.source != Source::kPredicted && !fixed()) adopt({report.blueprint, report.source});
   report.routine_reason = WhyRoutine(problem, report.blueprint, device.model(), device.target());
   return report;
+}
+
+Activity Engine::Survey() {
+  Activity activity{.loaded_kernels = kernels_.loaded_count(),
+                    .background_jobs = background_.pending()};
+  for (const Serving& each : keys_.All()) {
+    const KeyState& key = *each.key;
+    const bool timed = !key.device.traits().asynchronous;
+    activity.keys.push_back({key.problem, key.device.id(), each.loaded->blueprint, each.source,
+                             key.calls, timed ? std::optional(key.seconds.load()) : std::nullopt,
+                             key.searching});
+  }
+  std::ranges::sort(activity.keys, std::greater(),
+                    [](const Activity::Key& key) { return std::pair(key.seconds, key.calls); });
+  return activity;
 }
 
 }  // namespace jitattn

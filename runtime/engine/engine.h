@@ -1,28 +1,25 @@
 #pragma once
 
-#include <absl/container/node_hash_map.h>
-
-#include <atomic>
 #include <optional>
 
 #include "runtime/call/attention_call.h"
 #include "runtime/devices/devices.h"
+#include "runtime/engine/key_table.h"
 #include "runtime/engine/recorder.h"
-#include "runtime/engine/tuner.h"
-#include "support/mutex.h"
 
 namespace jitattn {
 
-struct Demand {
-  Device& device;
-  const Problem& problem;
-  std::optional<Blueprint> forced;
+struct EngineLimits {
+  size_t keys = 4096;
+  size_t loaded_kernels = 512;  // On each device, apart from those that plans and graphs hold.
+  double tuning_share = 0.1;    // Of the time that a key's calls have taken.
+  double trial_seconds = 0.02;  // What a trial may add to a call.
 };
 
 // What stands behind a context: it takes a call to its kernel, and decides when to tune.
 class Engine {
  public:
-  explicit Engine(const jitattn_context_options& options);
+  explicit Engine(const jitattn_context_options& options, const EngineLimits& limits = {});
 
   const Settings& settings() const { return settings_; }
   const Cache& cache() const { return cache_; }
@@ -33,67 +30,66 @@ class Engine {
 
   // The call's device. Completes the call's problem with what depends on the device.
   Device& Place(Call& call);
+  // For a search, which can afford to wait for lengths that are on a GPU.
+  static void ReadLengths(Device& device, Call& call, void* stream);
   void Record(const Problem& problem) { recorder_.Note(problem); }
 
-  void Run(Call& call, const std::optional<Blueprint>& forced, const Queue& queue);
-  // The kernel that Run would use now.
-  const LoadedKernel& Choose(const Demand& demand, void* stream);
+  void Run(Call& call, const std::optional<Blueprint>& forced, const Queue& queue) {
+    RunOn(Place(call), call, forced, queue);
+  }
+  void RunOn(Device& device, Call& call, const std::optional<Blueprint>& forced, Queue queue);
+  // The key's own kernel, never a stand-in.
+  Serving Choose(const Demand& demand, void* stream);
   // Allocates nothing, unless the device is simulated.
-  static void Launch(Device& device, const Kernel& kernel, const Call& call, const Queue& queue);
+  static void Launch(const Serving& serving, const Call& call, const Queue& queue);
 
   Report Explain(const Demand& demand);
+  Report WithWhereabouts(Report report, const Demand& demand);
   // On a device that cannot measure, it stores a prediction.
   Report Tune(Device& device, const Problem& problem, const TuneOptions& options);
+  Activity Survey();
+
+  // Puts this thread's checkpoints to the caller's `interrupted`.
+  Interruptible AskingTheCaller() const;
+  // Keeps the device within the limit.
+  void UnloadSpareKernels(Device& device, void* stream);
 
  private:
-  struct Key {
-    const Device* device;
-    Problem bucket;
-    std::optional<Blueprint> forced;
-    bool operator==(const Key&) const = default;
-  };
-  struct KeyHash {
-    size_t operator()(const Key& key) const;
-  };
-
-  struct Entry {
-    Mutex mutex;  // Held while its kernel is chosen or tuned.
-    std::atomic<const LoadedKernel*> kernel = nullptr;
-    std::atomic<bool> settled = false;  // Tuned, or never to be.
-    std::atomic<double> used_seconds = 0;
-    std::atomic<double> hot_at = 0;  // Use after which a tenth may pay for a search.
-    double spent_seconds ABSL_GUARDED_BY(mutex) = 0;
-    double launch_seconds = 0;  // A low guess, for a device whose launches cannot be timed freely.
-  };
+  enum class Patience : uint8_t { kTakesAStandIn, kWaits, kIsCaptured };
 
   bool fixed() const { return settings_.tune == TuneMode::kFixed; }
-  // The blueprints that may serve it, best first.
-  std::vector<Blueprint> Ranking(const Demand& demand);
-  Entry& EntryFor(const Demand& demand);
-  const LoadedKernel& KernelFor(Entry& entry, const Demand& demand, void* stream);
-  void Resolve(Entry& entry, const Demand& demand, void* stream)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(entry.mutex);
-  bool AdoptStored(Entry& entry, const Demand& demand, void* stream)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(entry.mutex);
-  bool TryTuning(Entry& entry, const Demand& demand, void* stream, double budget_seconds)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(entry.mutex);
-  void TuneIfHot(Entry& entry, const Demand& demand, void* stream);
-  // `first` if it loads and passes its check, and otherwise the best candidate that does.
-  const LoadedKernel& FirstThatWorks(const Demand& demand, const Blueprint& first, void* stream,
-                                     bool check = true);
-  // Throws if the kernel is wrong.
-  void CheckOnFirstUse(const Demand& demand, const LoadedKernel& loaded, void* stream);
+  double WhenPaidFor(double spent_seconds, const Device& device) const;
+  TuneMode TuneModeFor(const Demand& demand) const;
+  Serving Serve(Serving found, const Demand& demand, void* stream, Patience patience);
+  void Resolve(KeyState& key, const Demand& demand, void* stream, Patience patience)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(key.claim);
+  SharedKernel BestStandIn(const Demand& demand);
+  // Either starts the stand-in and the work that will replace it, or says what to load instead.
+  std::optional<Choice> StandInOrChoose(KeyState& key, const Demand& demand, SharedKernel stand_in)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(key.claim);
+  std::optional<Choice> TuneOnFirstUse(const Demand& demand, void* stream);
+  void Adopt(KeyState& key, const Demand& demand, const Prepared& prepared,
+             const Chooser::Loading& loading) ABSL_EXCLUSIVE_LOCKS_REQUIRED(key.claim);
+  // With nothing more to do for it.
+  void Settle(KeyState& key, Running running) ABSL_EXCLUSIVE_LOCKS_REQUIRED(key.claim);
+
+  // One step of whatever the key is waiting for, unless another thread is at it.
+  void Advance(Serving& serving, const LiveCall& live);
+  void Replace(KeyState& key, const LiveCall& live) ABSL_EXCLUSIVE_LOCKS_REQUIRED(key.claim);
+  void Search(KeyState& key, const LiveCall& live) ABSL_EXCLUSIVE_LOCKS_REQUIRED(key.claim);
 
   const Settings settings_;
+  const EngineLimits limits_;
   Stats stats_;
   Cache cache_;
   Devices devices_;
   KernelStore kernels_;
   Forecaster forecaster_;
   Tuner tuner_;
+  Chooser chooser_;
   Recorder recorder_;
-  SharedMutex entries_mutex_;
-  absl::node_hash_map<Key, Entry, KeyHash> entries_ ABSL_GUARDED_BY(entries_mutex_);
+  KeyTable keys_;
+  Background background_;  // Last, so that it stops before anything that it uses is gone.
 };
 
 }  // namespace jitattn

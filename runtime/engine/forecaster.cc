@@ -4,6 +4,7 @@
 #include "compiler/legality.h"
 #include "ir/problem/key.h"
 #include "ir/problem/problem_text.h"
+#include "runtime/verify/rehearsal.h"
 #include "support/clock.h"
 #include "support/error.h"
 
@@ -66,6 +67,9 @@ bool Forecaster::Warm(const Device& device, const Problem& problem, double deadl
     }
     if (built.size() < wanted.size() && NowSeconds() >= last_start) return false;
     Check(!built.empty(), "no candidate compiles");
+    if (device.traits().present && !device.traits().asynchronous) continue;
+    for (const auto& [other, blueprint] : KernelsForCheck(problem, device, kernels_))
+      kernels_.Build(*target, other, {blueprint}, KernelStore::Keep::kInCache);
   }
   return true;
 }

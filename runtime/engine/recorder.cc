@@ -14,7 +14,7 @@
 
 #include "ir/modifiers/modifiers_text.h"
 #include "ir/problem/problem_text.h"
-#include "runtime/devices/fork.h"
+#include "support/fork.h"
 #include "support/json.h"
 
 namespace jitattn {

@@ -15,10 +15,31 @@ std::string_view Name(Source source) {
       return "measured";
     case Source::kCache:
       return "cache";
+    case Source::kStandIn:
+      return "stand_in";
     case Source::kForced:
       break;
   }
   return "forced";
+}
+
+std::string_view Name(CodePlace place) {
+  switch (place) {
+    case CodePlace::kLoaded:
+      return "loaded";
+    case CodePlace::kCached:
+      return "cached";
+    case CodePlace::kMissing:
+      break;
+  }
+  return "missing";
+}
+
+Json Describe(const Activity::Key& key) {
+  return {{"problem", ToText(key.problem)}, {"key", ToText(KeyOf(key.problem))},
+          {"device", key.device},           {"blueprint", ToText(key.blueprint)},
+          {"source", Name(key.source)},     {"calls", key.calls},
+          {"seconds", OrNull(key.seconds)}, {"searching", key.searching}};
 }
 
 Json Describe(const Peaks& peaks, bool measured) {
@@ -98,25 +119,29 @@ std::string ToJson(const Report& report) {
   }
   const bool sliced = report.assessed != report.problem;
   const double assessed_roofline = RooflineSeconds(report.assessed, report.peaks);
-  Json json = {{"problem", ToText(report.problem)},
-               {"key", ToText(KeyOf(report.problem))},
-               {"target", report.target},
-               {"device", report.device},
-               {"blueprint", ToText(report.blueprint)},
-               {"source", Name(report.source)},
-               {"routine", Name(report.blueprint.routine)},
-               {"routine_reason", report.routine_reason},
-               {"cut_short", report.cut_short},
-               {"seconds", sliced ? Json() : OrNull(seconds)},
-               {"flops", report.problem.Flops()},
-               {"bytes", report.problem.LeastBytes()},
-               {"roofline_seconds", RooflineSeconds(report.problem, report.peaks)},
-               {"roofline_share", seconds ? Json(assessed_roofline / *seconds) : Json()},
-               {"search_seconds", OrNull(report.search_seconds)},
-               {"peaks", Describe(report.peaks, report.peaks_measured)},
-               {"counts", counts},
-               {"candidates", Describe(report.candidates)},
-               {"illegal", illegal}};
+  Json json = {
+      {"problem", ToText(report.problem)},
+      {"key", ToText(KeyOf(report.problem))},
+      {"target", report.target},
+      {"device", report.device},
+      {"blueprint", ToText(report.blueprint)},
+      {"source", Name(report.source)},
+      {"code", Name(report.code.place)},
+      {"code_reason", report.code.why_missing.empty() ? Json() : Json(report.code.why_missing)},
+      {"stand_in", report.stand_in ? Json(ToText(*report.stand_in)) : Json()},
+      {"routine", Name(report.blueprint.routine)},
+      {"routine_reason", report.routine_reason},
+      {"cut_short", report.cut_short},
+      {"seconds", sliced ? Json() : OrNull(seconds)},
+      {"flops", report.problem.Flops()},
+      {"bytes", report.problem.LeastBytes()},
+      {"roofline_seconds", RooflineSeconds(report.problem, report.peaks)},
+      {"roofline_share", seconds ? Json(assessed_roofline / *seconds) : Json()},
+      {"search_seconds", OrNull(report.search_seconds)},
+      {"peaks", Describe(report.peaks, report.peaks_measured)},
+      {"counts", counts},
+      {"candidates", Describe(report.candidates)},
+      {"illegal", illegal}};
   if (sliced) {
     json["slice"] = {{"problem", ToText(report.assessed)},
                      {"seconds", OrNull(seconds)},
@@ -152,7 +177,9 @@ std::string ToJson(const Benchmark& benchmark) {
   return JsonText(json);
 }
 
-std::string ToJson(const Stats& stats, const Cache& cache) {
+std::string ToJson(const Stats& stats, const Cache& cache, const Activity& activity) {
+  Json keys = Json::array();
+  for (const Activity::Key& key : activity.keys) keys.push_back(Describe(key));
   return JsonText({{"compiles", stats.compiles.load()},
                    {"cache_hits", stats.cache_hits.load()},
                    {"tuning_hits", stats.tuning_hits.load()},
@@ -162,7 +189,10 @@ std::string ToJson(const Stats& stats, const Cache& cache) {
                    {"searches", stats.searches.load()},
                    {"trials", stats.trials.load()},
                    {"compile_seconds", stats.compile_seconds.load()},
-                   {"tune_seconds", stats.tune_seconds.load()}});
+                   {"tune_seconds", stats.tune_seconds.load()},
+                   {"loaded_kernels", activity.loaded_kernels},
+                   {"background_jobs", activity.background_jobs},
+                   {"keys", keys}});
 }
 
 std::string ToJson(const std::vector<Blueprint>& blueprints) {

@@ -11,7 +11,7 @@
 namespace jitattn {
 
 // Where a blueprint came from.
-enum class Source : uint8_t { kPredicted, kMeasured, kCache, kForced };
+enum class Source : uint8_t { kPredicted, kMeasured, kCache, kForced, kStandIn };
 
 // Why a problem runs the blueprint that it does.
 struct Report {
@@ -29,7 +29,26 @@ struct Report {
   std::string routine_reason;
   std::string timed_problem;  // If a cached result came from other sizes in the same key.
   std::optional<double> search_seconds;
-  bool cut_short = false;  // By a budget.
+  bool cut_short = false;             // By a budget.
+  Whereabouts code;                   // Of the blueprint.
+  std::optional<Blueprint> stand_in;  // What runs until that is ready.
+};
+
+// What a context is doing.
+struct Activity {
+  struct Key {
+    Problem problem;  // Its first.
+    std::string device;
+    Blueprint blueprint;
+    Source source;
+    int64_t calls;
+    std::optional<double> seconds;
+    bool searching;
+  };
+
+  std::vector<Key> keys;
+  size_t loaded_kernels;
+  size_t background_jobs;
 };
 
 // What `jitattn check` found.
@@ -60,7 +79,7 @@ struct Benchmark : Conformance {
 std::string ToJson(const Report& report);
 std::string ToJson(const Conformance& conformance);
 std::string ToJson(const Benchmark& benchmark);
-std::string ToJson(const Stats& stats, const Cache& cache);
+std::string ToJson(const Stats& stats, const Cache& cache, const Activity& activity);
 std::string ToJson(const std::vector<Blueprint>& blueprints);
 std::string ToJson(const Resources& resources);
 

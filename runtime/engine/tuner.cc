@@ -1,6 +1,7 @@
 #include "runtime/engine/tuner.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
 #include "autotune/search/slice.h"
@@ -16,11 +17,36 @@ namespace {
 
 thread_local bool searching_here = false;
 
+constexpr size_t kMostRememberedTunings = 4096;
+
 // Generous guesses at what comes before the first trial, so that a small budget is kept too.
 constexpr double kSampleBytesPerSecond = 3e8;
 
 double ProbeSeconds(const Model& model) { return 0.4 + model.compile_seconds(); }
 double SetUpSeconds(const Problem& problem) { return problem.LeastBytes() / kSampleBytesPerSecond; }
+
+void RaiseTo(const Peaks& other, Peaks& peaks) {
+  for (double Peaks::* rate : {&Peaks::flops, &Peaks::matrix_flops, &Peaks::fp8_flops,
+                               &Peaks::pair_flops, &Peaks::core_flops, &Peaks::core_exps}) {
+    peaks.*rate = std::max(peaks.*rate, other.*rate);
+  }
+  peaks.launch_seconds = std::min(peaks.launch_seconds, other.launch_seconds);
+  for (size_t i = 0; other.memory.size() == peaks.memory.size() && i < peaks.memory.size(); ++i) {
+    double& rate = peaks.memory[i].bytes_per_second;
+    rate = std::max(rate, other.memory[i].bytes_per_second);
+  }
+}
+
+// As "3 beaten, 40 dropped_estimate".
+std::string Tally(const std::vector<Candidate>& candidates) {
+  std::map<Verdict, int> counts;
+  for (const Candidate& candidate : candidates) ++counts[candidate.verdict];
+  counts.erase(Verdict::kWinner);
+  if (counts.empty()) return "no rivals";
+  return absl::StrJoin(counts, ", ", [](std::string* text, const auto& count) {
+    *text += Format("{} {}", count.second, Name(count.first));
+  });
+}
 
 void Recall(const Tuning& tuning, std::vector<Candidate>& candidates) {
   for (Candidate& candidate : candidates) {
@@ -38,14 +64,6 @@ void Recall(const Tuning& tuning, std::vector<Candidate>& candidates) {
 }
 
 }  // namespace
-
-double TuningSeconds(const Problem& problem, const Model& model,
-                     const std::vector<Blueprint>& ranked) {
-  const Problem slice = Slice(problem, model, ranked);
-  return ProbeSeconds(model) + SetUpSeconds(slice) +
-         SearchSeconds(ranked.size(), model.compile_seconds(),
-                       model.Estimate(slice, ranked.front()));
-}
 
 bool Tuner::SearchingOnThisThread() { return searching_here; }
 
@@ -66,17 +84,21 @@ std::optional<Tuner::Stored> Tuner::Find(Device& device, const Problem& problem)
   return Stored{*blueprint, *tuning};
 }
 
+std::optional<Peaks> Tuner::OwnPeaks(const Device& device) {
+  const MutexLock lock(memory_mutex_);
+  const auto own = peaks_.find(device.id());
+  return own != peaks_.end() ? std::optional(own->second) : std::nullopt;
+}
+
 std::optional<Peaks> Tuner::StoredPeaks(const Device& device) {
-  {
-    const MutexLock lock(memory_mutex_);
-    if (const auto own = peaks_.find(device.id()); own != peaks_.end()) return own->second;
-  }
-  return cache_.FindPeaks(device.id());
+  const std::optional<Peaks> own = OwnPeaks(device);
+  return own ? own : cache_.FindPeaks(device.id());
 }
 
 Peaks Tuner::MeasuredPeaks(Device& device, void* stream) {
-  if (const std::optional<Peaks> stored = StoredPeaks(device)) return *stored;
-  const Peaks peaks = device.MeasurePeaks(stream);
+  if (const std::optional<Peaks> own = OwnPeaks(device)) return *own;
+  Peaks peaks = device.MeasurePeaks(stream);
+  if (const std::optional<Peaks> stored = cache_.FindPeaks(device.id())) RaiseTo(*stored, peaks);
   cache_.StorePeaks(device.id(), peaks);
   const MutexLock lock(memory_mutex_);
   return peaks_[device.id()] = peaks;
@@ -121,7 +143,7 @@ Report Tuner::Explain(Device& device, const Problem& problem) {
 void Tuner::RunSearch(Device& device, const TuneOptions& options, double deadline, Report& report) {
   const Problem slice = report.assessed;
   const double set_up = SetUpSeconds(slice);
-  if (!report.peaks_measured && NowSeconds() + ProbeSeconds(device.model()) + set_up < deadline) {
+  if (!OwnPeaks(device) && NowSeconds() + ProbeSeconds(device.model()) + set_up < deadline) {
     MeasuredPeaks(device, options.stream);
     report = Begin(device, report.problem, /*sliced=*/true);
   }
@@ -131,8 +153,8 @@ void Tuner::RunSearch(Device& device, const TuneOptions& options, double deadlin
   }
   Rehearsal rehearsal(slice, device, kernels_, stats_, {.stream = options.stream});
   ++stats_.searches;
-  SearchLimits limits{RooflineSeconds(slice, report.peaks), deadline, options.exhaustive,
-                      device.model().compile_seconds()};
+  SearchLimits limits{HasBounds(slice) ? RooflineSeconds(slice, report.peaks) : 0, deadline,
+                      options.exhaustive, device.model().compile_seconds()};
   if (!options.in_call) rehearsal.CompileAhead(limits);
   Search(report.candidates, rehearsal, limits);
   for (const Candidate& candidate : report.candidates) {
@@ -143,9 +165,9 @@ void Tuner::RunSearch(Device& device, const TuneOptions& options, double deadlin
 }
 
 Report Tuner::Tune(Device& device, const Problem& problem, const TuneOptions& options) {
-  const MutexLock lock(search_mutex_);
-  searching_ = searching_here = true;
-  const absl::Cleanup finish = [this] { searching_ = searching_here = false; };
+  const MutexLock lock(search_claim_);
+  searching_here = true;
+  const absl::Cleanup finish = [] { searching_here = false; };
   const double start = NowSeconds();
   const Effort effort = options.exhaustive ? Effort::kExhaustive : Effort::kComplete;
   const std::optional<Stored> stored = Find(device, problem);
@@ -155,6 +177,8 @@ Report Tuner::Tune(Device& device, const Problem& problem, const TuneOptions& op
   if (!problem.empty()) RunSearch(device, options, start + options.budget_seconds, report);
   report.cut_short =
       std::ranges::count(report.candidates, Verdict::kDroppedBudget, &Candidate::verdict) > 0;
+  report.search_seconds = NowSeconds() - start;
+  stats_.tune_seconds += *report.search_seconds;
   const Candidate* winner = WinnerOf(report.candidates);
   // A search that the budget cut short does not replace a stored result.
   if (winner != nullptr && !(stored && report.cut_short)) {
@@ -168,8 +192,10 @@ Report Tuner::Tune(Device& device, const Problem& problem, const TuneOptions& op
     Fail(Fault::kInternal, "no candidate passed its check; {}: {}", ToText(predicted.blueprint),
          predicted.reason);
   }
-  report.search_seconds = NowSeconds() - start;
-  stats_.tune_seconds += *report.search_seconds;
+  if (report.source != Source::kMeasured) {
+    log_.Info(Format("searched {}: it keeps {}; {}", ToText(problem), ToText(report.blueprint),
+                     Tally(report.candidates)));
+  }
   return report;
 }
 
@@ -188,10 +214,16 @@ void Tuner::Store(Device& device, const Report& report, Effort effort) {
     }
   }
   const std::string key = ToText(KeyOf(report.problem));
-  kernels_.Get(device, report.problem, report.blueprint, KernelStore::Keep::kInCache);
+  kernels_.Build(device.target(), report.problem, {report.blueprint}, KernelStore::Keep::kInCache);
   cache_.StoreTuning(device.id(), key, tuning);
-  log_.Info(Format("tuned {}: {}", tuning.problem, tuning.blueprint));
+  const double seconds = tuning.timings.at(tuning.blueprint);
+  const std::optional<double> first = report.candidates.front().seconds;
+  log_.Info(Format("searched {}: {} won{}, in a search of {:.2f} s; {}", ToText(report.problem),
+                   tuning.blueprint,
+                   first ? Format(" at {:.2f} times the prediction's speed", *first / seconds) : "",
+                   report.search_seconds.value_or(0), Tally(report.candidates)));
   const MutexLock lock(memory_mutex_);
+  if (tunings_.size() >= kMostRememberedTunings) tunings_.erase(tunings_.begin());
   tunings_[std::pair(device.id(), key)] = std::move(tuning);
 }
 

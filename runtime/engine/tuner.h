@@ -10,10 +10,6 @@
 
 namespace jitattn {
 
-// About how long Tuner::Tune takes, at most, to give every close candidate a trial.
-double TuningSeconds(const Problem& problem, const Model& model,
-                     const std::vector<Blueprint>& ranked);
-
 struct TuneOptions {
   double budget_seconds = INFINITY;
   bool exhaustive = false;
@@ -41,27 +37,29 @@ class Tuner {
   // Searches, and stores the winner. One search runs at a time, so that none disturbs another.
   Report Tune(Device& device, const Problem& problem, const TuneOptions& options);
 
-  // Measured now, if they never were.
+  // Stores and logs what a search found.
+  void Store(Device& device, const Report& report, Effort effort);
+
+  // Each process measures them once, and the best are kept: a busy machine only lowers them.
   Peaks MeasuredPeaks(Device& device, void* stream);
 
-  bool searching() const { return searching_; }
+  bool searching() const { return search_claim_.held(); }
   // A caller's parallel-for may run another of its calls in the middle of a trial.
   static bool SearchingOnThisThread();
 
  private:
+  std::optional<Peaks> OwnPeaks(const Device& device);
   std::optional<Peaks> StoredPeaks(const Device& device);
   Report Begin(Device& device, const Problem& problem, bool sliced);
   void RunSearch(Device& device, const TuneOptions& options, double deadline, Report& report)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(search_mutex_);
-  void Store(Device& device, const Report& report, Effort effort);
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(search_claim_);
 
   Cache& cache_;
   KernelStore& kernels_;
   Forecaster& forecaster_;
   Stats& stats_;
   const Log& log_;
-  Mutex search_mutex_;
-  std::atomic<bool> searching_ = false;
+  Claim search_claim_;
   // What this process measured, which must outlive a cache that is off or failing.
   Mutex memory_mutex_;
   absl::flat_hash_map<std::string, Peaks> peaks_ ABSL_GUARDED_BY(memory_mutex_);

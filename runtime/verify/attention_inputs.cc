@@ -38,7 +38,7 @@ double ValueOf(const Attention& problem, Operand operand, double unit) {
 AttentionInputs::AttentionInputs(const Attention& problem, AttentionKernelArgs& args,
                                  Workbench& bench)
     : NumbersOf(problem), problem_(problem), args_(args) {
-  SetDims(problem, args);
+  SetLengths();
   args.softcap = 4;
   args.dropout = {7, 11, INT32_MAX / 4};
   for (const Operand operand : kOperands) {
@@ -47,6 +47,21 @@ AttentionInputs::AttentionInputs(const Attention& problem, AttentionKernelArgs& 
   }
   if (problem.modifiers == nullptr) return;
   for (const auto& [name, dtype, rank] : problem.modifiers->tables) MakeTable(dtype, rank, bench);
+}
+
+void AttentionInputs::SetLengths() {
+  Attention padded = problem_;
+  padded.batch = queries_.count();
+  padded.queries = queries_.longest();
+  padded.keys = keys_.longest();
+  SetDims(padded, args_);
+  const AttentionSignature& signature = problem_.signature;
+  if (signature.IsRagged(Operand::kQ))
+    args_.queries = CheckedExtent("the count of queries", queries_.total());
+  if (signature.IsRagged(Operand::kK))
+    args_.keys = CheckedExtent("the count of keys", keys_.total());
+  if (signature.IsPaged(Operand::kK))
+    args_.pages = CheckedExtent("the count of pages", pages_.total());
 }
 
 SampleTensor::Form AttentionInputs::FormOf(Operand operand) const {
@@ -60,7 +75,8 @@ SampleTensor::Form AttentionInputs::FormOf(Operand operand) const {
                           .logarithms = operand == Operand::kLse};
   if (!signature.IsPaged(operand) && !signature.IsRagged(operand)) return form;
   const bool of_keys = HasKeyRows(operand);
-  form.shape = {problem_.batch, extents[1], of_keys ? problem_.keys : problem_.queries, extents[3]};
+  form.lengths = of_keys ? &keys_ : &queries_;
+  form.shape = {form.lengths->count(), extents[1], form.lengths->longest(), extents[3]};
   form.place = [this, of_keys, paged = signature.IsPaged(operand)](const Index& index) -> Index {
     const auto [sequence, head, row, column] = index;
     if (!paged) {
@@ -74,10 +90,12 @@ SampleTensor::Form AttentionInputs::FormOf(Operand operand) const {
 }
 
 int64_t AttentionInputs::IndexAt(Operand operand, int64_t offset) const {
-  if (operand == Operand::kKvLengths) return problem_.keys;
+  if (operand == Operand::kKvLengths) return keys_[offset];
+  if (operand != Operand::kPageTable)
+    return (operand == Operand::kQOffsets ? queries_ : keys_).Start(offset);
+  const auto [sequence, entry] = std::div(offset, pages_.longest());
   // Backwards, so that no page follows the one before it.
-  if (operand == Operand::kPageTable) return args_.pages - 1 - offset;
-  return offset * (operand == Operand::kQOffsets ? problem_.queries : problem_.keys);
+  return entry < pages_[sequence] ? args_.pages - 1 - pages_.Start(sequence) - entry : -1;
 }
 
 void AttentionInputs::Make(Operand operand, Workbench& bench) {

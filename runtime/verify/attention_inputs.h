@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ir/problem/visibility.h"
+#include "runtime/verify/sample_lengths.h"
 #include "runtime/verify/sample_tensor.h"
 
 namespace jitattn {
@@ -15,6 +16,8 @@ class AttentionInputs final : public NumbersOf {
 
   const Attention& problem() const { return problem_; }
   const AttentionKernelArgs& args() const { return args_; }
+  const SampleLengths& queries() const { return queries_; }
+  const SampleLengths& keys() const { return keys_; }
   SampleTensor& operator[](Operand operand) { return *tensors_[Stored(operand)]; }
   const SampleTensor& operator[](Operand operand) const { return *tensors_[Stored(operand)]; }
   std::span<const float> Row(Operand operand, const Index& index) const {
@@ -28,6 +31,7 @@ class AttentionInputs final : public NumbersOf {
   Operand Stored(Operand operand) const {
     return operand == Operand::kV && problem_.signature.v_in_k ? Operand::kK : operand;
   }
+  void SetLengths();
   SampleTensor::Form FormOf(Operand operand) const;
   int64_t IndexAt(Operand operand, int64_t offset) const;
   void Make(Operand operand, Workbench& bench);
@@ -36,6 +40,9 @@ class AttentionInputs final : public NumbersOf {
 
   const Attention& problem_;
   AttentionKernelArgs& args_;
+  const SampleLengths queries_ = QueriesOf(problem_);
+  const SampleLengths keys_ = KeysOf(problem_, queries_);
+  const SampleLengths pages_ = keys_.InPages(std::max<int64_t>(problem_.page_size, 1));
   PerOperand<std::optional<SampleTensor>> tensors_{};
   std::vector<SampleTensor> tables_;
 };

@@ -28,24 +28,37 @@ size_t AttentionSample::PlaceOf(Operand output) const {
 }
 
 int64_t AttentionSample::WorkOfARow() const {
-  return (problem_.keys + 64) * (problem_.signature.head_dim + problem_.signature.value_dim);
+  return (inputs_.keys().longest() + 64) *
+         (problem_.signature.head_dim + problem_.signature.value_dim);
 }
 
 double AttentionSample::WorkOfEveryRow() const {
   const AttentionSignature& signature = problem_.signature;
-  const double pairs = 1.0 * problem_.batch * problem_.heads * problem_.queries * problem_.keys;
+  const double pairs = 1.0 * problem_.heads * inputs_.queries().total() * inputs_.keys().longest();
   const int score = problem_.modifiers != nullptr ? 512 : 128;
   return pairs * (signature.head_dim + signature.value_dim + score) * (signature.backward ? 3 : 1);
 }
 
+void AttentionSample::ForSomeRowsOf(Operand operand, int64_t count,
+                                    const std::function<void(const Index&)>& visit) const {
+  const SampleTensor::Form& form = inputs_[operand].form();
+  ForSomeRows(count, form.shape, [&](Index row) {
+    const int64_t rows = form.RowsOf(row[0]);
+    if (row[2] >= rows && count == kEveryRow) return;
+    row[2] %= rows;
+    visit(row);
+  });
+}
+
 void AttentionSample::Expect(int64_t count, ExpectedRows& rows) const {
-  const Index queries = {problem_.batch, problem_.heads, problem_.queries};
   if (!problem_.signature.backward)
-    return ForSomeRows(count, queries, [&](const Index& query) { ExpectOutput(query, rows); });
-  ForSomeRows(count / 2, queries, [&](const Index& query) { ExpectGradients(false, query, rows); });
-  ForSomeRows(std::max<int64_t>(count / 2 / problem_.group(), 2),
-              {problem_.batch, problem_.kv_heads, problem_.keys},
-              [&](const Index& key) { ExpectGradients(true, key, rows); });
+    return ForSomeRowsOf(Operand::kQ, count, [&](const Index& row) { ExpectOutput(row, rows); });
+  const auto part = [&](int64_t parts) {
+    return count == kEveryRow ? count : std::max<int64_t>(count / parts, 2);
+  };
+  ForSomeRowsOf(Operand::kQ, part(2), [&](const Index& row) { ExpectGradients(false, row, rows); });
+  ForSomeRowsOf(Operand::kK, part(2 * problem_.group()),
+                [&](const Index& row) { ExpectGradients(true, row, rows); });
 }
 
 void AttentionSample::ExpectAt(size_t output, const Index& index, ExpectedRows& rows) const {
@@ -77,7 +90,7 @@ void AttentionSample::ExpectOutput(const Index& query, ExpectedRows& rows) const
   Sums sums(problem_.signature.value_dim);
   const double gain = definition_.Gain(b, h);
   const double error = 4 * WeightError();
-  for (int64_t j = 0; j < problem_.keys; ++j) {
+  for (int64_t j = 0; j < std::ssize(scores); ++j) {
     if (std::isinf(scores[j]) || !definition_.Keeps(b, h, i, j)) continue;
     sums.Add(gain * std::exp(scores[j] - lse), error,
              inputs_.Row(Operand::kV, {b, h / problem_.group(), j}));
@@ -93,7 +106,8 @@ void AttentionSample::ExpectGradients(bool of_key, const Index& row, ExpectedRow
   Sums by_weights(problem_.signature.value_dim);
   const double weight_error = WeightError();
   const int64_t group = problem_.group();
-  for (int64_t n = 0; n < (of_key ? group * problem_.queries : problem_.keys); ++n) {
+  const int64_t terms = of_key ? group * inputs_.queries()[b] : inputs_.keys()[b];
+  for (int64_t n = 0; n < terms; ++n) {
     const int64_t h = of_key ? head * group + n % group : head;
     const Index query = {b, h, of_key ? n / group : position};
     const Index key = {b, h / group, of_key ? position : n};
@@ -117,13 +131,13 @@ void AttentionSample::ExpectGradients(bool of_key, const Index& row, ExpectedRow
     rows.push_back({PlaceOf(Operand::kDV), index, by_weights.values, by_weights.Errors(kF32Slack)});
 }
 
-void AttentionSample::WorkOutLses() {
-  SampleTensor& tensor = inputs_[Operand::kLse];
+std::vector<float> AttentionSample::TrueLses() const {
+  const SampleTensor& tensor = inputs_[Operand::kLse];
   std::vector<float> lses(tensor.elements());
-  ForSomeRows(kEveryRow, tensor.form().shape, [&](const Index& query) {
+  ForSomeRowsOf(Operand::kLse, kEveryRow, [&](const Index& query) {
     lses[tensor.OffsetOf(query)] = definition_.SoftmaxAt(query[0], query[1], query[2]).lse;
   });
-  tensor.FillWith(std::move(lses));
+  return lses;
 }
 
 void AttentionSample::LearnLses(Workbench& bench,

@@ -18,12 +18,16 @@ class AttentionSample final : public Sample {
   void ExpectAt(size_t output, const Index& index, ExpectedRows& rows) const override;
   double Noise(size_t output) const override;
 
-  // These replace the made-up LSEs of a backward pass: by float64's, or by those that a forward
+  // In float64.
+  std::vector<float> TrueLses() const;
+  // These replace the made-up LSEs of a backward pass: by those given, or by those that a forward
   // kernel writes when it is launched with the arguments given.
-  void WorkOutLses();
+  void UseLses(std::vector<float> lses) { inputs_[Operand::kLse].FillWith(std::move(lses)); }
   void LearnLses(Workbench& bench, const std::function<void(const KernelArgs&)>& launch_forward);
 
  private:
+  void ForSomeRowsOf(Operand operand, int64_t count,
+                     const std::function<void(const Index&)>& visit) const;
   size_t PlaceOf(Operand output) const;
   double WeightError() const;
   double LseError() const;

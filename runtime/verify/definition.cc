@@ -40,8 +40,8 @@ double Definition::Delta(const Index& query) const {
 }
 
 Definition::Softmax Definition::SoftmaxAt(int64_t b, int64_t h, int64_t i) const {
-  std::vector<double> scores(problem_.keys);
-  for (int64_t j = 0; j < problem_.keys; ++j) scores[j] = ScoreAt(b, h, i, j).value;
+  std::vector<double> scores(inputs_.keys()[b]);
+  for (int64_t j = 0; j < std::ssize(scores); ++j) scores[j] = ScoreAt(b, h, i, j).value;
   const double lse = LogSumExp(scores, PerHead(Operand::kSinks, b, h, -INFINITY));
   return {std::move(scores), lse};
 }
@@ -55,10 +55,11 @@ bool Definition::Keeps(int64_t b, int64_t h, int64_t i, int64_t j) const {
 
 Definition::Score Definition::ScoreAt(int64_t b, int64_t h, int64_t i, int64_t j) const {
   const AttentionKernelArgs& args = inputs_.args();
-  const int64_t diagonal =
-      i + (problem_.causal == Causal::kTopLeft ? 0 : problem_.keys - problem_.queries);
-  attn::Inputs at{{attn::Number{}, {b}, {h}, {i}, {j}, {problem_.keys - problem_.queries}}};
-  if ((mask_mod_ && (*mask_mod_)(at).whole == 0) ||
+  const int64_t keys = inputs_.keys()[b];
+  const int64_t offset = keys - inputs_.queries()[b];
+  const int64_t diagonal = i + (problem_.causal == Causal::kTopLeft ? 0 : offset);
+  attn::Inputs at{{attn::Number{}, {b}, {h}, {i}, {j}, {offset}}};
+  if (j >= keys || (mask_mod_ && (*mask_mod_)(at).whole == 0) ||
       (problem_.causal != Causal::kNone && j > diagonal) ||
       (problem_.window_left != kNoLimit && j < diagonal - problem_.window_left) ||
       (problem_.window_right != kNoLimit && j > diagonal + problem_.window_right) ||

@@ -13,6 +13,7 @@ int RoundOf(const Blueprint& blueprint, bool thorough) {
 Attention Shrunk(Attention small, const Blueprint& blueprint, bool thorough) {
   small.batch = small.kv_heads = 1;
   small.heads = 2;
+  small.spread = {};
   small.queries = blueprint.block_q + 3;
   small.keys = RoundOf(blueprint, thorough) + blueprint.block_k + 5;
   if (blueprint.split != 0) {

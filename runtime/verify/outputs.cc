@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "ir/term/elements.h"
+#include "support/interruption.h"
 #include "support/mutex.h"
 
 namespace jitattn {
@@ -35,10 +36,11 @@ void Gather(const char* first, int64_t stride, std::span<float> values, Convert 
 }
 
 template <typename Visit>
-void ForEachRow(const Index& shape, Visit visit) {
-  for (int64_t b = 0; b < shape[0]; ++b) {
-    for (int64_t head = 0; head < shape[1]; ++head) {
-      for (int64_t row = 0; row < shape[2]; ++row) visit(Index{b, head, row, 0});
+void ForEachRow(const SampleTensor::Form& form, Visit visit) {
+  for (int64_t b = 0; b < form.shape[0]; ++b) {
+    for (int64_t head = 0; head < form.shape[1]; ++head) {
+      Checkpoint();
+      for (int64_t row = 0; row < form.RowsOf(b); ++row) visit(Index{b, head, row, 0});
     }
   }
 }
@@ -86,10 +88,10 @@ std::optional<std::string_view> Outputs::FindDifference(const Outputs& other) co
 }
 
 double Outputs::LargestMagnitude(size_t output) const {
-  const Index shape = sample_->outputs()[output]->form().shape;
-  std::vector<float> row(shape[3]);
+  const SampleTensor::Form& form = sample_->outputs()[output]->form();
+  std::vector<float> row(form.shape[3]);
   float largest = 0;
-  ForEachRow(shape, [&](const Index& index) {
+  ForEachRow(form, [&](const Index& index) {
     Read(output, index, row);
     for (const float value : row) {
       if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
@@ -101,11 +103,11 @@ double Outputs::LargestMagnitude(size_t output) const {
 std::vector<Outputs::Disagreement> Outputs::Compare(const Outputs& other, size_t output,
                                                     double floor, double least,
                                                     size_t count) const {
-  const Index shape = sample_->outputs()[output]->form().shape;
-  std::vector<float> ours(shape[3]);
-  std::vector<float> theirs(shape[3]);
+  const SampleTensor::Form& form = sample_->outputs()[output]->form();
+  std::vector<float> ours(form.shape[3]);
+  std::vector<float> theirs(form.shape[3]);
   std::vector<Disagreement> worst;
-  ForEachRow(shape, [&](Index index) {
+  ForEachRow(form, [&](Index index) {
     Read(output, index, ours);
     other.Read(output, index, theirs);
     double differences = 0;

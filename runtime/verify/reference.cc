@@ -17,8 +17,7 @@ std::string RowName(const SampleTensor::Form& output, const Index& index) {
 
 }  // namespace
 
-Reference::Reference(const Sample& sample, int64_t rows)
-    : sample_(sample), every_row_(rows == kEveryRow) {
+Reference::Reference(const Sample& sample, int64_t rows) : sample_(sample), every_row_(false) {
   sample.Expect(rows, rows_);
 }
 

@@ -17,7 +17,11 @@ struct Accuracy {
 // Judges a kernel's outputs by the rows that a sample expects.
 class Reference {
  public:
+  // With about so many rows.
   Reference(const Sample& sample, int64_t rows);
+  // With every row.
+  Reference(const Sample& sample, ExpectedRows rows)
+      : sample_(sample), every_row_(true), rows_(std::move(rows)) {}
 
   // Whether WhyWrong judges every row.
   bool is_whole() const { return every_row_ || adopted_; }

@@ -4,6 +4,8 @@
 #include "runtime/verify/attention_sample.h"
 #include "support/clock.h"
 #include "support/device_lost.h"
+#include "support/fork.h"
+#include "support/interruption.h"
 
 namespace jitattn {
 namespace {
@@ -18,7 +20,63 @@ Attention ForwardPassOf(Attention problem) {
   return problem;
 }
 
+bool HasModifiers(const Problem& problem) {
+  return problem.attention() != nullptr && problem.attention()->modifiers != nullptr;
+}
+
+// Modified scores may have any size. Against a made-up LSE their weights would overflow f16, or
+// vanish and leave nothing to check.
+bool NeedsTrueLses(const Problem& problem) {
+  return HasModifiers(problem) && problem.attention()->signature.backward &&
+         !problem.attention()->modifiers->score.Is(attn::Input::kScore);
+}
+
+// For a sample that no kernel will read. The host knows its elements without storing them.
+class NoWorkbench final : public Workbench {
+ public:
+  Queue queue() override { return {}; }
+  DeviceMemory Allocate(size_t bytes) override { return {std::malloc(bytes), std::free}; }
+  void Upload(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  void Download(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  double Time(const std::function<void(const Queue&)>& /*launch*/) override { return 0; }
+};
+
+AttentionSample& AsAttention(Sample& sample) { return static_cast<AttentionSample&>(sample); }
+
+// Its choice depends on no size, so that a cache can be warmed with it.
+std::pair<Problem, Blueprint> HelperFor(Attention problem, bool of_unit, const Device& device,
+                                        KernelStore& kernels) {
+  problem.batch_invariant = false;
+  Attention usual = problem;
+  usual.batch = usual.heads = usual.kv_heads = 4;
+  usual.queries = usual.keys = 512;
+  usual.spread = {};
+  std::vector<Blueprint> ranked = kernels.Viable(device, usual);
+  if (of_unit)
+    std::erase_if(ranked, [](const auto& each) { return each.routine != RoutineId::kUnit; });
+  Check(!ranked.empty(), "the unit routine does not take this problem");
+  return {problem, ranked.front()};
+}
+
 }  // namespace
+
+std::vector<std::pair<Problem, Blueprint>> KernelsForCheck(const Problem& problem,
+                                                           const Device& device,
+                                                           KernelStore& kernels) {
+  if (!HasModifiers(problem)) return {};
+  std::vector needed = {HelperFor(*problem.attention(), /*of_unit=*/true, device, kernels)};
+  if (NeedsTrueLses(problem) && problem.has_device_code())
+    needed.push_back(
+        HelperFor(ForwardPassOf(*problem.attention()), /*of_unit=*/false, device, kernels));
+  return needed;
+}
+
+Answers::Answers(const Problem& of) : problem(of) {
+  NoWorkbench nowhere;
+  const std::unique_ptr<Sample> sample = Sample::Of(of, nowhere);
+  if (NeedsTrueLses(of)) AsAttention(*sample).UseLses(lses = AsAttention(*sample).TrueLses());
+  sample->Expect(kEveryRow, rows);
+}
 
 Rehearsal::Rehearsal(const Problem& problem, Device& device, KernelStore& kernels, Stats& stats,
                      const RehearsalOptions& options)
@@ -26,30 +84,34 @@ Rehearsal::Rehearsal(const Problem& problem, Device& device, KernelStore& kernel
       kernels_(kernels),
       stats_(stats),
       bench_(device.OpenWorkbench(options.stream)),
-      sample_(Sample::Of(problem, *bench_)) {
+      sample_(Sample::Of(problem, *bench_)),
+      settled_(!HasModifiers(problem)) {
   // A simulator takes longer than float64 at any size.
   const bool affordable = options.every_row || !device.traits().measures ||
                           sample_->WorkOfEveryRow() <= 16.0 * options.effort;
-  const bool every_row = affordable && !problem.has_device_code();
-  if (const Attention* attention = problem.attention(); attention && attention->modifiers) {
-    settled_ = false;
-    if (attention->signature.backward && !attention->modifiers->score.Is(attn::Input::kScore))
-      GiveTrueLses(*attention, /*on_the_host=*/every_row);
+  if (affordable && !problem.has_device_code()) {
+    Answers answers = options.answers != nullptr ? *options.answers : Answers(problem);
+    if (NeedsTrueLses(problem)) AsAttention(*sample_).UseLses(std::move(answers.lses));
+    reference_.emplace(*sample_, std::move(answers.rows));
+    return;
   }
-  const int64_t some_rows =
-      std::clamp<int64_t>(options.effort / sample_->WorkOfARow(), 4, options.effort >> 16);
-  reference_.emplace(*sample_, every_row ? kEveryRow : some_rows);
+  if (NeedsTrueLses(problem)) LearnLses();
+  reference_.emplace(*sample_, std::clamp<int64_t>(options.effort / sample_->WorkOfARow(), 4,
+                                                   options.effort >> 16));
   if (problem.has_device_code()) ConsultUnitRoutine();
 }
 
 void Rehearsal::Watch(const LoadedKernel& loaded, const std::function<void()>& launches) const {
   bench_->Wait();
   try {
+    const ForkWindow window;
     launches();
     bench_->Wait();
   } catch (const DeviceLost& error) {
     throw kernels_.Blame(loaded, sample_->problem(), error);
   }
+  // An interrupted launch has stopped half way.
+  Checkpoint();
 }
 
 Outputs Rehearsal::Run(const LoadedKernel& loaded, bool crowded) const {
@@ -60,26 +122,19 @@ Outputs Rehearsal::Run(const LoadedKernel& loaded, bool crowded) const {
   return Outputs(*sample_);
 }
 
-// Modified scores may have any size. Against a made-up LSE their weights would overflow f16, or
-// vanish and leave nothing to check.
-void Rehearsal::GiveTrueLses(const Attention& problem, bool on_the_host) {
-  auto& sample = static_cast<AttentionSample&>(*sample_);
-  if (on_the_host) return sample.WorkOutLses();
-  const Problem forward = ForwardPassOf(problem);
-  const LoadedKernel& loaded =
-      kernels_.Get(device_, forward, kernels_.Viable(device_, forward).front(), Keep::kInCache);
-  sample.LearnLses(*bench_, [&](const KernelArgs& args) {
-    Watch(loaded, [&] { loaded.kernel->Launch(forward, args, bench_->queue()); });
+void Rehearsal::LearnLses() {
+  const auto [forward, blueprint] = HelperFor(ForwardPassOf(*sample_->problem().attention()),
+                                              /*of_unit=*/false, device_, kernels_);
+  const SharedKernel loaded = kernels_.Get(device_, forward, blueprint, Keep::kInCache);
+  AsAttention(*sample_).LearnLses(*bench_, [&](const KernelArgs& args) {
+    Watch(*loaded, [&] { loaded->kernel->Launch(forward, args, bench_->queue()); });
   });
 }
 
 void Rehearsal::ConsultUnitRoutine() {
-  Attention problem = *sample_->problem().attention();
-  problem.batch_invariant = false;
-  const std::vector<Blueprint> ranked = kernels_.Viable(device_, problem);
-  const auto unit = std::ranges::find(ranked, RoutineId::kUnit, &Blueprint::routine);
-  Check(unit != ranked.end(), "the unit routine does not take this problem");
-  reference_->Adopt(Run(kernels_.Get(device_, problem, *unit, Keep::kInCache)));
+  const auto [problem, unit] =
+      HelperFor(*sample_->problem().attention(), /*of_unit=*/true, device_, kernels_);
+  reference_->Adopt(Run(*kernels_.Get(device_, problem, unit, Keep::kInCache)));
   settled_ = true;
 }
 
@@ -92,7 +147,7 @@ std::optional<Outputs> Rehearsal::RunAnotherThan(const Blueprint& blueprint) con
       continue;
     }
     try {
-      return Run(kernels_.Get(device_, sample_->problem(), other, Keep::kInMemory));
+      return Run(*kernels_.Get(device_, sample_->problem(), other, Keep::kInMemory));
     } catch (const DeviceLost&) {
       throw;
     } catch (const Error& error) {
@@ -116,11 +171,10 @@ std::optional<std::string> Rehearsal::WhyUnsteady(const LoadedKernel& loaded,
 }
 
 std::optional<std::string> Rehearsal::WhyWrong(const Blueprint& blueprint) {
-  const LoadedKernel& loaded =
-      kernels_.Get(device_, sample_->problem(), blueprint, Keep::kInMemory);
-  tried_[blueprint] = &loaded;
+  const SharedKernel loaded = kernels_.Get(device_, sample_->problem(), blueprint, Keep::kInMemory);
+  tried_[blueprint] = loaded;
   ++stats_.trials;
-  return WhyWrong(loaded);
+  return WhyWrong(*loaded);
 }
 
 std::optional<std::string> Rehearsal::WhyWrong(const LoadedKernel& loaded) {

@@ -8,11 +8,26 @@
 
 namespace jitattn {
 
+// Every row of a problem's sample in float64. It needs no device, so any thread may work it out.
+struct Answers {
+  explicit Answers(const Problem& of);
+
+  Problem problem;
+  std::vector<float> lses;  // In place of made-up ones, if the sample needs true ones.
+  ExpectedRows rows;
+};
+
 struct RehearsalOptions {
   int64_t effort = 4 << 20;  // The multiply-adds of float64 for a large problem's sampled rows.
   bool every_row = false;    // In float64, whatever that takes.
   void* stream = nullptr;    // The caller's.
+  const Answers* answers = nullptr;  // For this problem, if they were worked out ahead.
 };
+
+// The other kernels that the check on first use may run, for a problem with modifiers.
+std::vector<std::pair<Problem, Blueprint>> KernelsForCheck(const Problem& problem,
+                                                           const Device& device,
+                                                           KernelStore& kernels);
 
 // Tries candidates on made-up data. The caller's tensors are never touched, and their contents,
 // which may be all zeros in a warm-up, cannot hide a wrong kernel.
@@ -44,7 +59,7 @@ class Rehearsal final : public Trials {
   // If the GPU faults in `launches`, this is the kernel that the error names.
   void Watch(const LoadedKernel& loaded, const std::function<void()>& launches) const;
   Outputs Run(const LoadedKernel& loaded, bool crowded = false) const;
-  void GiveTrueLses(const Attention& problem, bool on_the_host);
+  void LearnLses();
   void ConsultUnitRoutine();
   std::optional<Outputs> RunAnotherThan(const Blueprint& blueprint) const;
   std::optional<std::string> WhyUnsteady(const LoadedKernel& loaded, const Outputs& first) const;
@@ -59,7 +74,7 @@ class Rehearsal final : public Trials {
   std::optional<Outputs> witness_;  // Another kernel's, unless the reference is whole.
   bool settled_ = true;
   Accuracy accuracy_;
-  std::map<Blueprint, const LoadedKernel*> tried_;
+  std::map<Blueprint, SharedKernel> tried_;
 };
 
 }  // namespace jitattn

@@ -5,6 +5,7 @@
 #include "runtime/verify/attention_sample.h"
 #include "runtime/verify/matmul_sample.h"
 #include "runtime/verify/merge_sample.h"
+#include "support/interruption.h"
 
 namespace jitattn {
 
@@ -26,6 +27,7 @@ void Sample::ForSomeRows(int64_t count, const Index& shape,
     const double place = std::fmod(n * 0.6180339887498949, 1.0);
     int64_t row = n == 1 ? total - 1 : static_cast<int64_t>(place * total);
     if (total <= count) row = n;
+    Checkpoint();
     visit({row / length / heads, row / length % heads, row % length});
   }
 }

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "ir/term/elements.h"
+#include "support/interruption.h"
 
 namespace jitattn {
 namespace {
@@ -71,6 +72,7 @@ void SampleTensor::Fill(const std::function<const void*(int64_t)>& element) cons
   const int size = SizeOf(form_.dtype);
   std::string chunk(std::min(elements_, kChunk) * size, '\0');
   for (int64_t start = 0; start < elements_; start += kChunk) {
+    Checkpoint();
     const int64_t count = std::min(kChunk, elements_ - start);
     for (int64_t i = 0; i < count; ++i) std::memcpy(&chunk[i * size], element(start + i), size);
     bench_.Upload(data_ + start * size, chunk.data(), count * size);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/devices/device.h"
+#include "runtime/verify/sample_lengths.h"
 
 namespace jitattn {
 
@@ -27,7 +28,12 @@ class SampleTensor {
     // For a ragged or paged one: its extents as an Index counts, and where each Index is stored.
     Index shape = extents;
     std::function<Index(Index)> place = nullptr;
-    bool logarithms = false;  // Its errors are absolute, as an LSE's are.
+    bool logarithms = false;                 // Its errors are absolute, as an LSE's are.
+    const SampleLengths* lengths = nullptr;  // If its sequences may have fewer rows than its shape.
+
+    int64_t RowsOf(int64_t sequence) const {
+      return lengths != nullptr ? (*lengths)[sequence] : shape[2];
+    }
   };
   SampleTensor(Form form, Workbench& bench);
 

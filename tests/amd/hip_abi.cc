@@ -49,6 +49,7 @@ static_assert(+CUDA_ERROR_OUT_OF_MEMORY == +hipErrorOutOfMemory);
 static_assert(+CUDA_ERROR_ILLEGAL_ADDRESS == +hipErrorIllegalAddress);
 static_assert(+CUDA_ERROR_LAUNCH_FAILED == +hipErrorLaunchFailure);
 static_assert(+CUDA_ERROR_LAUNCH_TIMEOUT == +hipErrorLaunchTimeOut);
+static_assert(+CUDA_ERROR_NOT_READY == +hipErrorNotReady);
 static_assert(+CUDA_ERROR_ASSERT == +hipErrorAssert);
 static_assert(+CU_STREAM_NON_BLOCKING == hipStreamNonBlocking);
 static_assert(+CU_EVENT_DEFAULT == hipEventDefault);

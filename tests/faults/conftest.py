@@ -26,8 +26,8 @@ class Processes:
     def __init__(self, cache):
         self.cache = cache
 
-    def start(self, code="attend()", **variables):
-        script = PRELUDE + textwrap.dedent(code) + "\nprint(json.dumps(jitattn.stats()))"
+    def start(self, code="attend()", first="", **variables):
+        script = first + PRELUDE + textwrap.dedent(code) + "\nprint(json.dumps(jitattn.stats()))"
         environment = os.environ | {"JITATTN_CACHE": str(self.cache), **variables}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen([sys.executable, "-c", script], env=environment, text=True, **pipes)

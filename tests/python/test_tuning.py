@@ -8,7 +8,8 @@ import jitattn
 def counts_added_by(action):
     before = jitattn.stats()
     action()
-    return {name: count - before[name] for name, count in jitattn.stats().items()}
+    after = jitattn.stats()
+    return {name: after[name] - before[name] for name in before.keys() - {"keys", "loaded_kernels"}}
 
 
 def test_explain_compiles_and_measures_nothing():

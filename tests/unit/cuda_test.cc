@@ -78,7 +78,7 @@ TEST_F(CudaTest, TensorMapsSurviveCaptureWithNoOtherDriverWork) {
   Device& device = engine.devices().Named("sm_90a");
   const Problem problem = ParseProblem("h=2,sq=140,sk=200,d=64,dtype=bf16");
   const Blueprint blueprint = ParseBlueprint("routine=wgmma,bq=128,bk=64,warps=8,stages=2");
-  const Kernel& kernel = *engine.Choose({device, problem, blueprint}, nullptr).kernel;
+  const Kernel& kernel = *engine.Choose({device, problem, blueprint}, nullptr).loaded->kernel;
   const std::unique_ptr<Workbench> bench = device.OpenWorkbench(nullptr);
   const std::unique_ptr<Sample> made = Sample::Of(problem, *bench);
   const Sample& sample = *made;

@@ -1,4 +1,4 @@
-#include "runtime/devices/fork.h"
+#include "support/fork.h"
 
 #include <sys/wait.h>
 #include <unistd.h>

@@ -131,7 +131,7 @@ class SimulatedGpuTest : public testing::Test {
     Engine engine(options);
     Device& device = engine.devices().Named(target);
     const Problem problem = ParseProblem("sq=3,d=4");
-    const Blueprint blueprint = engine.Choose({device, problem}, nullptr).blueprint;
+    const Blueprint blueprint = engine.Choose({device, problem}, nullptr).loaded->blueprint;
     int errors = 0;
     for (int64_t n = 1; !HasFailure(); ++n) {
       const int64_t before = jitattn_sim_call_count();

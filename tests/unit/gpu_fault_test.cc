@@ -53,8 +53,8 @@ TEST_P(GpuFaultTest, AFaultOnFirstUseIsOneErrorAndLaterProcessesAvoidItsBlueprin
 
   Device& later = Restart();
   EXPECT_EQ(engine->Explain({later, problem}).blueprint, ranked[1]);
-  EXPECT_EQ(engine->Choose({later, problem}, nullptr).blueprint, ranked[1]);
-  EXPECT_EQ(engine->Choose({later, problem, ranked[0]}, nullptr).blueprint, ranked[0]);
+  EXPECT_EQ(engine->Choose({later, problem}, nullptr).loaded->blueprint, ranked[1]);
+  EXPECT_EQ(engine->Choose({later, problem, ranked[0]}, nullptr).loaded->blueprint, ranked[0]);
   // The record is of the kernel: it holds for other sizes, and not for other code.
   EXPECT_EQ(engine->kernels().Faults(later, ParseProblem("sq=900,d=4")).size(), 1);
   EXPECT_THAT(engine->kernels().Faults(later, ParseProblem("sq=70,d=8")), IsEmpty());
@@ -81,7 +81,7 @@ TEST_P(GpuFaultTest, AFaultWhileTuningEndsTheSearchAndFailsTheCall) {
 TEST_P(GpuFaultTest, AFaultThatTheCallersStreamAlreadyHeldIsNobodysOfOurs) {
   Device& device = Restart();
   const std::vector<Blueprint> ranked = Ranked(problem, device.model(), device.target());
-  const Kernel& kernel = *engine->Choose({device, problem, ranked[1]}, nullptr).kernel;
+  const Kernel& kernel = *engine->Choose({device, problem, ranked[1]}, nullptr).loaded->kernel;
   AttentionKernelArgs no_tensors;
   SetDims(*problem.attention(), no_tensors);
   kernel.Launch(problem, no_tensors, {});
@@ -110,7 +110,7 @@ TEST_P(GpuFaultTest, ACheckTakesEvenItsWorkspaceFromTheCallersAllocator) {
     launches += lent.contains(queue.Workspace(1 << 16)) ? 1 : 0;
     kernel.Launch(ran, args, queue);
   };
-  EXPECT_TRUE(engine->Choose({gpu, ParseProblem("sq=1,sk=600,d=4")}, nullptr).passed);
+  EXPECT_TRUE(engine->Choose({gpu, ParseProblem("sq=1,sk=600,d=4")}, nullptr).loaded->passed);
   EXPECT_EQ(launches, 4);
   EXPECT_THAT(lent, IsEmpty());
 }
@@ -164,7 +164,7 @@ TEST_F(HopperCheckTest, OneBlockTakesEveryItemAndTheRingsGoRoundTwiceWithinOne) 
     kernel.Launch(ran, args, queue);
     blocks.push_back(*Runs("mbarrier.init").rbegin());
   };
-  EXPECT_TRUE(engine.Choose({gpu, problem, blueprint}, nullptr).passed);
+  EXPECT_TRUE(engine.Choose({gpu, problem, blueprint}, nullptr).loaded->passed);
   EXPECT_THAT(blocks, testing::ElementsAre(1, 4, 4, 4));
 }
 
@@ -172,7 +172,7 @@ TEST_F(HopperCheckTest, ATimeoutTurnsAWaitThatNeverEndsIntoATrap) {
   ::setenv("JITATTN_BARRIER_TIMEOUT_MS", "1", 1);
   Engine engine(options);
   Device& device = engine.devices().Named("sm_90a");
-  EXPECT_TRUE(engine.Choose({device, problem, blueprint}, nullptr).passed);
+  EXPECT_TRUE(engine.Choose({device, problem, blueprint}, nullptr).loaded->passed);
 
   KernelImage image = Compile(Module(problem), blueprint, device.target());
   const size_t arrival = image.code.find("mbarrier.arrive.expect_tx");

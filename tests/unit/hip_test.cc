@@ -75,7 +75,7 @@ TEST_F(HipTest, AGridPastTheLimitOfOneLaunchIsCutIntoSeveral) {
   Device& device = engine.devices().Named("gfx942");
   Attention problem = *ParseProblem("sq=1,d=16,dtype=f16").attention();
   const Blueprint blueprint = ParseBlueprint("routine=unit,bq=1024,bk=8,warps=16");
-  const Kernel& kernel = *engine.Choose({device, problem, blueprint}, nullptr).kernel;
+  const Kernel& kernel = *engine.Choose({device, problem, blueprint}, nullptr).loaded->kernel;
   CUstream stream = nullptr;
   Ok(hipStreamCreateWithFlags(&stream, CU_STREAM_DEFAULT));
   // A capture checks each launch's limits without running it.

@@ -35,6 +35,9 @@ class PosingGpu final : public Device {
   std::unique_ptr<Workbench> OpenWorkbench(void* stream) override {
     return device_.OpenWorkbench(stream);
   }
+  std::unique_ptr<Stopwatch> OpenStopwatch(void* stream) override {
+    return stopwatch ? stopwatch() : device_.OpenStopwatch(stream);
+  }
   Peaks MeasurePeaks(void* /*stream*/) override { return model().NominalPeaks(); }
   std::unique_ptr<Kernel> Load(const KernelImage& image) override {
     if (kernels_to_tamper_with-- <= 0) return device_.Load(image);
@@ -43,6 +46,7 @@ class PosingGpu final : public Device {
 
   int kernels_to_tamper_with = 0;  // The next that are loaded.
   Launching launch;
+  std::function<std::unique_ptr<Stopwatch>()> stopwatch;  // In place of the true one.
 
  private:
   Device& device_;

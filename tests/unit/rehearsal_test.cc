@@ -48,7 +48,7 @@ class Stage {
   // What the check says of the best kernel, when it is launched in this way.
   std::string Verdict(const Launching& launch) {
     const Blueprint best = Ranked(problem_, gpu_.model(), gpu_.target()).front();
-    const LoadedKernel& right = kernels_.Get(gpu_, problem_, best, KernelStore::Keep::kInMemory);
+    const LoadedKernel& right = *kernels_.Get(gpu_, problem_, best, KernelStore::Keep::kInMemory);
     return rehearsal_.WhyWrong({best, right.id, std::make_unique<Tampered>(*right.kernel, launch)})
         .value_or("right");
   }
@@ -139,7 +139,7 @@ TEST(FirstUse, AKernelThatFailsItsCheckGivesWayWithAWarning) {
   once.kernels_to_tamper_with = 1;
   once.launch = Changing([](AttentionKernelArgs& args) { args.out_gain *= 2; });
   const std::vector<Blueprint> ranked = Ranked(problem, once.model(), once.target());
-  EXPECT_EQ(engine.Choose({once, problem}, nullptr).blueprint, ranked[1]);
+  EXPECT_EQ(engine.Choose({once, problem}, nullptr).loaded->blueprint, ranked[1]);
   EXPECT_EQ(engine.Explain({once, problem}).blueprint, ranked[1]);
   EXPECT_THAT(warnings, testing::ElementsAre(HasSubstr("it fails its check")));
 

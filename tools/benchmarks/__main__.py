@@ -20,6 +20,7 @@ PARTS = {
     "gpu_compile": "the time from IR to cubin",
     "cache": "warming the suites, and a lookup among 100,000 entries",
     "memory": "peak memory as sequences grow",
+    "soak": "--minutes of changing traffic under default settings; fork and Ctrl-C in a search",
     "versus": "this build against that of --checkout",
 }
 
@@ -37,6 +38,7 @@ def main() -> None:
         "--seconds", type=float, default=1.0, help="skip problems that take longer (default: 1)"
     )
     parser.add_argument("--tune", action="store_true", help="race tuned, not predicted, blueprints")
+    parser.add_argument("--minutes", type=float, default=10, help="for soak (default: 10)")
     parser.add_argument("--checkout", type=Path, help="for versus: another checkout, already built")
     parser.add_argument(
         "--plot", type=Path, default=Path("roofline.svg"), help="for roofline: the file to write"
@@ -51,6 +53,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["JITATTN_CACHE"] = os.path.join(folder, "cache.sqlite")
         os.environ["JITATTN_TUNE"] = "off"
+        os.environ["JITATTN_COMPILE"] = "wait"
         for part in options.parts or ["race"]:
             importlib.import_module(f"benchmarks.{part}").main(options)
 

@@ -55,7 +55,11 @@ std::string LinkCodeObject(const std::string& object) {
   std::future<std::string> linked;
   {
     const Descriptor output(ends[1]);
-    linked = std::async(std::launch::async, ReadToTheEnd, read_end.number);
+    // Some contexts may start no thread, and none is needed if the pipe can hold it all.
+    const int most_bytes = object.size() + (64 << 10);
+    const bool fits = ::fcntl(output.number, F_SETPIPE_SZ, most_bytes) >= most_bytes;
+    linked = std::async(fits ? std::launch::deferred : std::launch::async, ReadToTheEnd,
+                        read_end.number);
     std::string messages;
     llvm::raw_string_ostream stream(messages);
     static Mutex mutex;  // lld has global state.

@@ -6,10 +6,11 @@
 #include "runtime/devices/cpu/host.h"
 #include "runtime/devices/cpu/probes.h"
 #include "runtime/devices/float_state.h"
-#include "runtime/devices/fork.h"
 #include "support/clock.h"
 #include "support/error.h"
+#include "support/fork.h"
 #include "support/integers.h"
+#include "support/interruption.h"
 
 namespace jitattn {
 namespace {
@@ -24,6 +25,7 @@ struct Job {
     for (int64_t first = 0; (first = job.next.fetch_add(job.batch)) < job.blocks;) {
       const int64_t end = std::min(first + job.batch, job.blocks);
       for (int64_t block = first; block < end; ++block) job.entry(job.args, block, scratch);
+      if (job.stoppable && Interruptible::Stopping()) job.next = job.blocks;
     }
   }
 
@@ -33,6 +35,7 @@ struct Job {
   int64_t batch;  // Blocks taken at a time.
   char* scratch;
   size_t scratch_stride;
+  bool stoppable;
   alignas(64) std::atomic<int64_t> next = 0;
 };
 
@@ -67,7 +70,7 @@ class CpuKernel final : public Kernel {
     char* scratch = reinterpret_cast<char*>(RoundUp(start, kAlignment));
     for (auto& launch : plan.launches) {
       device_.RunBlocks(entry_, launch.Arguments(scratch + workers * stride_), launch.blocks,
-                        workers_for(launch), scratch, stride_, queue.timed);
+                        workers_for(launch), scratch, stride_, queue);
     }
   }
 
@@ -85,7 +88,7 @@ class CpuWorkbench final : public Workbench {
  public:
   explicit CpuWorkbench(CpuDevice& device) : device_(device) {}
 
-  Queue queue() override { return {}; }
+  Queue queue() override { return {.stoppable = true}; }
   DeviceMemory Allocate(size_t bytes) override { return device_.Allocate(bytes); }
   void Upload(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
   void Download(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
@@ -96,7 +99,7 @@ class CpuWorkbench final : public Workbench {
     const double start = NowSeconds();
     for (int launches = 1;; launches *= 2) {
       const double before = NowSeconds();
-      for (int i = 0; i < launches; ++i) launch({.timed = true});
+      for (int i = 0; i < launches; ++i) launch({.timed = true, .stoppable = true});
       const double after = NowSeconds();
       if (after - start >= kLeastSeconds) return (after - before) / launches;
     }
@@ -104,6 +107,20 @@ class CpuWorkbench final : public Workbench {
 
  private:
   CpuDevice& device_;
+};
+
+class HostStopwatch final : public Stopwatch {
+ public:
+  void Mark() override {
+    const double now = NowSeconds();
+    if (last_) laps_.push_back(now - *last_);
+    last_ = NowSeconds();
+  }
+  std::optional<std::vector<double>> Laps() override { return laps_; }
+
+ private:
+  std::optional<double> last_;
+  std::vector<double> laps_;
 };
 
 }  // namespace
@@ -139,17 +156,17 @@ std::unique_ptr<Kernel> CpuDevice::Load(const KernelImage& image) {
 }
 
 void CpuDevice::RunBlocks(Loader::Entry entry, const void* args, int64_t blocks, int workers,
-                          char* scratch, size_t scratch_stride, bool timed) {
+                          char* scratch, size_t scratch_stride, const Queue& queue) {
   // Neighbouring blocks share K and V, but the last batch must be a small part of the whole.
   const int64_t batch = std::max<int64_t>(blocks / (workers * 64), 1);
-  Job job{entry, args, blocks, batch, scratch, scratch_stride};
+  Job job{entry, args, blocks, batch, scratch, scratch_stride, queue.stoppable};
   if (workers == 1) {
     Job::Drain(&job, 0);
   } else if (callbacks_.parallel_for != nullptr) {
     const CallersFloatState theirs;
     callbacks_.parallel_for(callbacks_.user, workers, Job::Drain, &job);
   } else {
-    Pool().Run(workers, Job::Drain, &job, timed);
+    Pool().Run(workers, Job::Drain, &job, queue.timed);
   }
 }
 
@@ -183,6 +200,10 @@ DeviceMemory CpuDevice::Workspace(size_t bytes) {
 
 std::unique_ptr<Workbench> CpuDevice::OpenWorkbench(void* /*stream*/) {
   return std::make_unique<CpuWorkbench>(*this);
+}
+
+std::unique_ptr<Stopwatch> CpuDevice::OpenStopwatch(void* /*stream*/) {
+  return std::make_unique<HostStopwatch>();
 }
 
 Peaks CpuDevice::MeasurePeaks(void* /*stream*/) { return ProbePeaks(*this); }

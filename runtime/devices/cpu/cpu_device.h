@@ -21,11 +21,15 @@ class CpuDevice final : public Device {
   const CpuTarget& target() const override { return target_; }
   const Model& model() const override { return model_; }
   Traits traits() const override { return {}; }
+  std::string tuning_variables() const override {
+    return Format("JITATTN_THREADS={} ", facts_.threads);
+  }
   const CpuFacts& facts() const { return facts_; }
 
   std::unique_ptr<Kernel> Load(const KernelImage& image) override;
   Peaks MeasurePeaks(void* stream) override;
   std::unique_ptr<Workbench> OpenWorkbench(void* stream) override;
+  std::unique_ptr<Stopwatch> OpenStopwatch(void* stream) override;
 
   Loader& loader() { return loader_; }
   DeviceMemory Allocate(size_t bytes);
@@ -34,7 +38,7 @@ class CpuDevice final : public Device {
 
   // Runs blocks 0 to `blocks` - 1 on up to `workers` threads, each with its own slice of scratch.
   void RunBlocks(Loader::Entry entry, const void* args, int64_t blocks, int workers, char* scratch,
-                 size_t scratch_stride, bool timed);
+                 size_t scratch_stride, const Queue& queue);
 
  private:
   ThreadPool& Pool();

@@ -9,6 +9,7 @@
 #include "compiler/tile/primitives.h"
 #include "runtime/devices/cpu/cpu_device.h"
 #include "support/clock.h"
+#include "support/interruption.h"
 
 namespace jitattn {
 namespace {
@@ -62,7 +63,7 @@ class Prober {
     std::memset(memory.get(), 0, workers * stride);
     const double best = BestSeconds(seconds, [&] {
       device_.RunBlocks(entry, &args, workers, workers, static_cast<char*>(memory.get()), stride,
-                        /*timed=*/true);
+                        {.timed = true});
     });
     return 1.0 * workers * args.passes * steps * kChains * lanes_ / best;
   }
@@ -75,7 +76,7 @@ class Prober {
                        [&] {
                          for (int i = 0; i < kLaunches; ++i) {
                            device_.RunBlocks(entry, &nothing, 1, 1,
-                                             static_cast<char*>(memory.get()), 0, /*timed=*/true);
+                                             static_cast<char*>(memory.get()), 0, {.timed = true});
                          }
                        }) /
            kLaunches;
@@ -84,6 +85,7 @@ class Prober {
  private:
   static double BestSeconds(double seconds, const std::function<void()>& run) {
     constexpr int kLeastRuns = 3;
+    Checkpoint();
     double best = INFINITY;
     const double stop = NowSeconds() + seconds;
     for (int runs = 0; runs < kLeastRuns || NowSeconds() < stop; ++runs) {

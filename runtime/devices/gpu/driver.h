@@ -16,6 +16,7 @@ enum class Vendor { kNvidia, kAmd };
   X(DeviceGet, cuDeviceGet, hipDeviceGet)                                                       \
   X(DeviceGetCount, cuDeviceGetCount, hipGetDeviceCount)                                        \
   X(DeviceGetName, cuDeviceGetName, hipDeviceGetName)                                           \
+  X(DeviceSynchronize, cuCtxSynchronize, hipDeviceSynchronize)                                  \
   X(DriverGetVersion, cuDriverGetVersion, hipDriverGetVersion)                                  \
   X(EventCreate, cuEventCreate, hipEventCreateWithFlags)                                        \
   X(EventDestroy, cuEventDestroy, hipEventDestroy)                                              \
@@ -62,6 +63,8 @@ class Function<CUresult (*)(Args...)> {
   void operator()(Args... args) const;
   // For clean-up, which has nobody to tell.
   CUresult Try(Args... args) const;
+  // False if the work that it asks about has not finished.
+  bool IfReady(Args... args) const;
 
  private:
   const Driver& driver_;
@@ -110,6 +113,13 @@ CUresult Function<CUresult (*)(Args...)>::Try(Args... args) const {
   const CUresult result = pointer_(args...);
   if (result != CUDA_SUCCESS) driver_.ForgetLastError();
   return result;
+}
+
+template <typename... Args>
+bool Function<CUresult (*)(Args...)>::IfReady(Args... args) const {
+  const CUresult result = Try(args...);
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) driver_.Throw(name_, result);
+  return result == CUDA_SUCCESS;
 }
 
 template <typename... Args>

@@ -7,8 +7,10 @@
 #include "compiler/compile.h"
 #include "compiler/targets/gpu/probes.h"
 #include "runtime/devices/gpu/gpu_kernel.h"
+#include "runtime/devices/gpu/gpu_stopwatch.h"
 #include "runtime/devices/gpu/gpu_workbench.h"
 #include "support/error.h"
+#include "support/interruption.h"
 
 namespace jitattn::gpu {
 namespace {
@@ -70,6 +72,16 @@ void GpuDevice::Synchronize(void* stream) {
   gpu_.driver.StreamSynchronize(static_cast<CUstream>(stream));
 }
 
+void GpuDevice::Drain() {
+  const InContext context(gpu_);
+  const OutsideCapture relaxed(gpu_.driver);
+  gpu_.driver.DeviceSynchronize();
+}
+
+std::unique_ptr<Stopwatch> GpuDevice::OpenStopwatch(void* stream) {
+  return std::make_unique<GpuStopwatch>(gpu_, static_cast<CUstream>(stream));
+}
+
 std::shared_ptr<void> GpuDevice::Reach(const std::vector<HostBytes>& arrays) {
   const auto map = SimulatorFunction<int(void*, size_t, int)>(gpu_.driver, "jitattn_sim_map_host");
   const auto unmap = SimulatorFunction<int(void*, size_t)>(gpu_.driver, "jitattn_sim_unmap_host");
@@ -115,6 +127,7 @@ Peaks GpuDevice::MeasurePeaks(void* stream) {
     return best;
   };
   const auto build = [&](Probe probe) {
+    Checkpoint();
     KernelImage image =
         CompileProbe([=](tile::Primitives&) { EmitProbe(probe, GpuPrimitives::Current()); },
                      sizeof(ProbeArgs), ProbeBlueprint(target()), target());

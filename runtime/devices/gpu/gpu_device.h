@@ -23,6 +23,8 @@ class GpuDevice final : public Device {
   std::unique_ptr<Kernel> Load(const KernelImage& image) override;
   bool IsCapturing(void* stream) override;
   void Synchronize(void* stream) override;
+  void Drain() override;
+  std::unique_ptr<Stopwatch> OpenStopwatch(void* stream) override;
   std::shared_ptr<void> Reach(const std::vector<HostBytes>& arrays) override;
 
   std::unique_ptr<Workbench> OpenWorkbench(void* stream) override;

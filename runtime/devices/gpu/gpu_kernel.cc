@@ -2,8 +2,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "runtime/devices/fork.h"
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace jitattn::gpu {
 

@@ -1,7 +1,6 @@
 #include "runtime/devices/gpu/gpu_workbench.h"
 
-#include <array>
-
+#include "runtime/devices/gpu/gpu_stopwatch.h"
 #include "support/error.h"
 
 namespace jitattn::gpu {
@@ -13,7 +12,8 @@ CUdeviceptr OnDevice(const void* address) { return reinterpret_cast<CUdeviceptr>
 
 GpuWorkbench::GpuWorkbench(Gpu& gpu, const jitattn_context_options& callbacks, size_t l2_bytes,
                            void* callers_stream)
-    : driver_(gpu.driver),
+    : gpu_(gpu),
+      driver_(gpu.driver),
       place_{gpu.driver.vendor == Vendor::kAmd ? kDLROCM : kDLCUDA, gpu.ordinal},
       callbacks_(callbacks),
       flush_bytes_(2 * l2_bytes),
@@ -73,21 +73,14 @@ void GpuWorkbench::Download(void* to, const void* from, size_t bytes) {
 
 double GpuWorkbench::Time(const std::function<void(const Queue&)>& launch) {
   if (!flush_) flush_ = Allocate(flush_bytes_);
-  std::array<std::shared_ptr<CUevent_st>, 2> marks;
-  for (auto& mark : marks) {
-    CUevent event = nullptr;
-    driver_.EventCreate(&event, CU_EVENT_DEFAULT);
-    mark = Own(event, driver_.EventDestroy);
-  }
+  GpuStopwatch stopwatch(gpu_, stream_.get());
   // Pushes the data out of L2, and keeps the GPU busy while the host queues the launch.
   driver_.MemsetD8Async(OnDevice(flush_.get()), 0, flush_bytes_, stream_.get());
-  driver_.EventRecord(marks[0].get(), stream_.get());
+  stopwatch.Mark();
   launch(queue());
-  driver_.EventRecord(marks[1].get(), stream_.get());
-  driver_.EventSynchronize(marks[1].get());
-  float milliseconds = 0;
-  driver_.EventElapsedTime(&milliseconds, marks[0].get(), marks[1].get());
-  return milliseconds / 1e3;
+  stopwatch.Mark();
+  stopwatch.WaitForLastMark();
+  return stopwatch.Laps().value().front();
 }
 
 double GpuWorkbench::TimeReplayed(const std::function<void(const Queue&)>& launch) {

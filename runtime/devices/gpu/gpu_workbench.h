@@ -26,6 +26,7 @@ class GpuWorkbench final : public Workbench {
   static void* Lend(void* self, size_t bytes);
   void WaitForCaller() const;
 
+  Gpu& gpu_;
   const Driver& driver_;
   const DLDevice place_;
   const jitattn_context_options& callbacks_;

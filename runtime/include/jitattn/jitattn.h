@@ -23,10 +23,11 @@ extern "C" {
 typedef enum jitattn_status {
   JITATTN_OK = 0,
   JITATTN_INVALID_ARGUMENT = 1,
-  JITATTN_UNAVAILABLE = 2, /* This machine lacks a device or a library. */
+  JITATTN_UNAVAILABLE = 2, /* This machine lacks a device, a library or cached code. */
   JITATTN_OUT_OF_MEMORY = 3,
   JITATTN_DEVICE_ERROR = 4,
-  JITATTN_INTERNAL_ERROR = 5
+  JITATTN_INTERNAL_ERROR = 5,
+  JITATTN_INTERRUPTED = 6 /* By the context's `interrupted` callback. */
 } jitattn_status;
 
 /* "MAJOR.MINOR.PATCH" */
@@ -50,6 +51,9 @@ enum {
   JITATTN_TUNE_OFF = 3,
   JITATTN_TUNE_FIXED = 4
 };
+/* What a call does if its kernel is not compiled. AUTO runs another that is loaded, if one is
+ * legal, while its own compiles in the background. WAIT waits for its own. NEVER fails. */
+enum { JITATTN_COMPILE_AUTO = 1, JITATTN_COMPILE_WAIT = 2, JITATTN_COMPILE_NEVER = 3 };
 enum { JITATTN_LOG_WARNING = 1, JITATTN_LOG_INFO = 2, JITATTN_LOG_DEBUG = 3 };
 
 typedef struct jitattn_context_options {
@@ -64,7 +68,7 @@ typedef struct jitattn_context_options {
   void* (*allocate)(void* user, DLDevice device, size_t bytes);
   void (*deallocate)(void* user, DLDevice device, void* memory);
   /* Calls task(argument, i) once for each i in [0, count), in parallel if it can, and returns when
-   * all have. With this, the library starts no threads. */
+   * all have. With this, the library starts no threads, unless compile_thread is set. */
   void (*parallel_for)(void* user, int32_t count, void (*task)(void* argument, int32_t index),
                        void* argument);
   /* Default: standard error if JITATTN_LOG is set, and otherwise nowhere. */
@@ -73,11 +77,17 @@ typedef struct jitattn_context_options {
   const char* system_caches; /* Read-only, separated by ':'. Default: JITATTN_SYSTEM_CACHE. */
   const char* record_path;   /* Or "off". Default: JITATTN_RECORD. */
   int64_t cache_limit_bytes; /* Default: JITATTN_CACHE_LIMIT. */
+
+  int32_t compile;        /* JITATTN_COMPILE_*. Default: JITATTN_COMPILE. */
+  int32_t compile_thread; /* With parallel_for: lets one thread compile in the background. */
+  /* Asked often by a thread that is in jitattn_tune, _check or _bench, or is tuning on first use.
+   * Nonzero ends that call with JITATTN_INTERRUPTED. */
+  int32_t (*interrupted)(void* user);
 } jitattn_context_options;
 
 JITATTN_API jitattn_status jitattn_context_create(const jitattn_context_options* options,
                                                   jitattn_context** context);
-/* Destroy its plans first. */
+/* Destroy its plans first. It finishes compiling the kernels that calls have asked for. */
 JITATTN_API void jitattn_context_destroy(jitattn_context* context);
 
 /* A log callback that writes to standard error. */
@@ -253,7 +263,8 @@ JITATTN_API jitattn_status jitattn_plan_run(const jitattn_plan* plan,
 
 typedef struct jitattn_request {
   size_t struct_size;
-  /* The problem: exactly one of these. No data is read, but for a mask's tables on the host. */
+  /* The problem: exactly one of these. No data is read but offsets and lengths, and a mask's tables
+   * on the host. */
   const jitattn_attention_args* args;
   const char* problem; /* "b=1,h=16,sq=1024,sk=1024,d=128,dtype=bf16,causal=1" */
 

@@ -111,6 +111,8 @@ std::string RenderReport(const Json& report) {
   text += IllegalByReason(report["illegal"]);
   text += Format("{:<11}{} ({})\n", report["source"] == "measured" ? "winner" : "blueprint",
                  Plain(report["blueprint"]), Plain(report["source"]));
+  text += Format("code       {}{}\n", Plain(report["code"]),
+                 report["code_reason"].is_null() ? "" : ": " + Plain(report["code_reason"]));
   text += Format("routine    {}: {}\n", Plain(report["routine"]), Plain(report["routine_reason"]));
   if (const Json& seconds = report["seconds"]; !seconds.is_null()) {
     text += Format("time       {}: {:.1f} GFLOP/s, {:.0f}% of the roofline\n", Time(seconds),

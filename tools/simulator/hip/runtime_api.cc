@@ -173,6 +173,10 @@ CUresult hipGraphExecDestroy(CUgraphExec executable) {
   return OnHipDevice([&] { return cuGraphExecDestroy(executable); });
 }
 
+CUresult hipDeviceSynchronize() {
+  return OnHipDevice([] { return cuCtxSynchronize(); });
+}
+
 CUresult hipEventCreateWithFlags(CUevent* event, unsigned flags) {
   return OnHipDevice([&] { return cuEventCreate(event, flags); });
 }
