@@ -5,6 +5,7 @@
 #include "compiler/operations.h"
 #include "compiler/tile/emitter.h"
 #include "compiler/tile/tile_kind.h"
+#include "support/stack.h"
 
 namespace jitattn {
 namespace {
@@ -60,28 +61,32 @@ class Pipeline {
 }  // namespace
 
 KernelImage Compile(const Module& module, const Blueprint& blueprint, const Target& target) {
-  return Pipeline(module, blueprint, target).Image();
+  return OnLargeStack([&] { return Pipeline(module, blueprint, target).Image(); });
 }
 
 std::string Dump(const Module& module, const Blueprint& blueprint, const Target& target,
                  Stage stage) {
   if (stage == Stage::kIr) return module.ToText();
-  const Pipeline pipeline(module, blueprint, target);
-  if (stage == Stage::kLowered) return pipeline.Lowered();
-  LlvmModule optimized = pipeline.Optimized();
-  if (stage == Stage::kLlvm) return optimized.ToText();
-  return stage == Stage::kAsm ? optimized.EmitAssembly() : target.Assemble(optimized);
+  return OnLargeStack([&] {
+    const Pipeline pipeline(module, blueprint, target);
+    if (stage == Stage::kLowered) return pipeline.Lowered();
+    LlvmModule optimized = pipeline.Optimized();
+    if (stage == Stage::kLlvm) return optimized.ToText();
+    return stage == Stage::kAsm ? optimized.EmitAssembly() : target.Assemble(optimized);
+  });
 }
 
 Resources Inspect(const Module& module, const Blueprint& blueprint, const Target& target) {
-  return Pipeline(module, blueprint, target).Inspected();
+  return OnLargeStack([&] { return Pipeline(module, blueprint, target).Inspected(); });
 }
 
 KernelImage CompileProbe(const std::function<void(tile::Primitives&)>& emit, int argument_bytes,
                          const Blueprint& blueprint, const Target& target) {
-  return Pipeline("jitattn_probe", emit, {.operation = "a probe", .argument_bytes = argument_bytes},
-                  blueprint, target)
-      .Image();
+  return OnLargeStack([&] {
+    return Pipeline("jitattn_probe", emit,
+                    {.operation = "a probe", .argument_bytes = argument_bytes}, blueprint, target)
+        .Image();
+  });
 }
 
 }  // namespace jitattn

@@ -8,6 +8,7 @@
 #include "ir/dialect/terms.h"
 #include "support/digest/digest.h"
 #include "support/error.h"
+#include "support/stack.h"
 
 namespace jitattn {
 namespace {
@@ -92,23 +93,30 @@ struct Module::State {
   attn::Term mask = attn::Bool(true);
 };
 
-Module::Module(const Problem& problem) : state_(std::make_unique<State>()) {
-  state_->module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&state_->context));
-  auto builder = mlir::OpBuilder::atBlockEnd(state_->module->getBody());
-  Match(problem, [&](const auto& each) { Build(builder, each); });
-  const bool valid = mlir::verify(*state_->module).succeeded();
-  Check(valid, "built invalid IR: {}", state_->diagnostics);
-  state_->Canonicalize();
+Module::Module(const Problem& problem) {
+  OnLargeStack([&] {
+    state_ = std::make_unique<State>();
+    state_->module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&state_->context));
+    auto builder = mlir::OpBuilder::atBlockEnd(state_->module->getBody());
+    Match(problem, [&](const auto& each) { Build(builder, each); });
+    const bool valid = mlir::verify(*state_->module).succeeded();
+    Check(valid, "built invalid IR: {}", state_->diagnostics);
+    state_->Canonicalize();
+  });
 }
 
-Module::Module(std::string_view text) : state_(std::make_unique<State>()) {
-  state_->module = mlir::parseSourceString<mlir::ModuleOp>(std::string(text), &state_->context);
-  Require(static_cast<bool>(state_->module), "{}", state_->diagnostics);
-  Require(llvm::count_if(
-              state_->module->getOps(),
-              llvm::IsaPred<attn::ForwardOp, attn::BackwardOp, attn::MergeOp, attn::MatmulOp>) == 1,
-          "the IR must hold exactly one attn.forward, attn.backward, attn.merge or attn.matmul");
-  state_->Canonicalize();
+Module::Module(std::string_view text) {
+  OnLargeStack([&] {
+    state_ = std::make_unique<State>();
+    state_->module = mlir::parseSourceString<mlir::ModuleOp>(std::string(text), &state_->context);
+    Require(static_cast<bool>(state_->module), "{}", state_->diagnostics);
+    Require(
+        llvm::count_if(
+            state_->module->getOps(),
+            llvm::IsaPred<attn::ForwardOp, attn::BackwardOp, attn::MergeOp, attn::MatmulOp>) == 1,
+        "the IR must hold exactly one attn.forward, attn.backward, attn.merge or attn.matmul");
+    state_->Canonicalize();
+  });
 }
 
 Module::~Module() = default;
@@ -116,7 +124,7 @@ Module::~Module() = default;
 std::string Module::ToText() const {
   std::string text;
   llvm::raw_string_ostream stream(text);
-  state_->module->print(stream, mlir::OpPrintingFlags().assumeVerified());
+  OnLargeStack([&] { state_->module->print(stream, mlir::OpPrintingFlags().assumeVerified()); });
   return text;
 }
 

@@ -7,6 +7,7 @@
 #include "ir/modifiers/expression.h"
 #include "support/error.h"
 #include "support/mutex.h"
+#include "support/stack.h"
 
 namespace jitattn {
 namespace {
@@ -170,7 +171,7 @@ const Modifiers* Modifiers::Of(const Source& source) {
     if (const auto found = registry.by_source.find(identity); found != registry.by_source.end())
       return found->second;
   }
-  Modifiers parsed = Parse(source);
+  Modifiers parsed = OnLargeStack([&] { return Parse(source); });
   const MutexLock lock(registry.mutex);
   return registry.by_source[identity] = registry.Add(std::move(parsed));
 }

@@ -159,6 +159,24 @@ std::optional<Term> Simplified(Kind kind, const Term& a, const Term& b) {
   return std::nullopt;
 }
 
+// A derived term may be thousands deep, so its parts are freed in a loop, not on the stack.
+struct OwnedNode : Term::Node {
+  explicit OwnedNode(Node node) : Node(std::move(node)) {}
+  ~OwnedNode() {
+    thread_local std::vector<Term>* to_free = nullptr;
+    if (to_free != nullptr) {
+      for (Term& operand : operands) to_free->push_back(std::move(operand));
+      return;
+    }
+    to_free = &operands;
+    while (!operands.empty()) {
+      const Term last = std::move(operands.back());
+      operands.pop_back();
+    }
+    to_free = nullptr;
+  }
+};
+
 }  // namespace
 
 Term::Term(Node node) {
@@ -179,7 +197,7 @@ Term::Term(Node node) {
     node.wraps = least < INT64_MIN || most > INT64_MAX;
     if (!node.wraps) node.span = {static_cast<int64_t>(least), static_cast<int64_t>(most)};
   }
-  node_ = std::make_shared<const Node>(std::move(node));
+  node_ = std::make_shared<OwnedNode>(std::move(node));
 }
 
 Term::Term(Input input)
@@ -239,12 +257,23 @@ Term WithOperands(const Term& term, std::vector<Term> operands) {
 std::vector<Term> PartsOf(const std::vector<Term>& roots) {
   std::vector<Term> parts;
   absl::flat_hash_set<uint64_t> seen;
-  const std::function<void(const Term&)> visit = [&](const Term& term) {
-    if (!seen.insert(term->hash).second) return;
-    for (const Term& operand : term->operands) visit(operand);
-    parts.push_back(term);
+  // Each term on the way down, with how many of its operands have been entered.
+  std::vector<std::pair<const Term*, size_t>> path;
+  const auto enter = [&](const Term& term) {
+    if (seen.insert(term->hash).second) path.emplace_back(&term, 0);
   };
-  for (const Term& root : roots) visit(root);
+  for (const Term& root : roots) {
+    enter(root);
+    while (!path.empty()) {
+      const Term& term = *path.back().first;
+      if (const size_t next = path.back().second++; next < term->operands.size()) {
+        enter(term->operands[next]);
+      } else {
+        parts.push_back(term);
+        path.pop_back();
+      }
+    }
+  }
   return parts;
 }
 

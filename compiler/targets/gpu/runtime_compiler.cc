@@ -10,6 +10,7 @@
 
 #include "support/error.h"
 #include "support/library.h"
+#include "support/stack.h"
 
 namespace jitattn {
 namespace {
@@ -102,12 +103,14 @@ void RuntimeCompiler::ListAmdChips() {
 }
 
 const RuntimeCompiler& RuntimeCompiler::Nvrtc() {
-  static const RuntimeCompiler& compiler = *new RuntimeCompiler(/*amd=*/false);
+  static const RuntimeCompiler& compiler =
+      *OnLargeStack([] { return new RuntimeCompiler(/*amd=*/false); });
   return compiler;
 }
 
 const RuntimeCompiler& RuntimeCompiler::Hiprtc() {
-  static const RuntimeCompiler& compiler = *new RuntimeCompiler(/*amd=*/true);
+  static const RuntimeCompiler& compiler =
+      *OnLargeStack([] { return new RuntimeCompiler(/*amd=*/true); });
   return compiler;
 }
 

@@ -9,6 +9,7 @@
 #include "support/device_lost.h"
 #include "support/library.h"
 #include "support/mutex.h"
+#include "support/stack.h"
 
 namespace jitattn::gpu {
 namespace {
@@ -66,7 +67,7 @@ const Driver& Driver::Get(Vendor vendor, bool simulated) {
   static std::array<const Driver*, 4> drivers ABSL_GUARDED_BY(mutex){};
   const MutexLock lock(mutex);
   const Driver*& driver = drivers[2 * static_cast<int>(vendor) + (simulated ? 1 : 0)];
-  if (driver == nullptr) driver = new Driver(vendor, simulated);
+  if (driver == nullptr) driver = OnLargeStack([&] { return new Driver(vendor, simulated); });
   return *driver;
 }
 

@@ -3,11 +3,12 @@
 #include <array>
 
 #include "support/error.h"
+#include "support/stack.h"
 
 namespace jitattn::gpu {
 
 Gpu::Gpu(const Driver& api, int index) : driver(api), ordinal(index) {
-  driver.Init(0);
+  OnLargeStack([&] { driver.Init(0); });
   int count = 0;
   driver.DeviceGetCount(&count);
   if (ordinal < 0 || ordinal >= count) {

@@ -4,6 +4,7 @@
 
 #include "runtime/devices/fork.h"
 #include "support/error.h"
+#include "support/stack.h"
 
 namespace jitattn::gpu {
 
@@ -35,7 +36,8 @@ CUfunction GpuKernel::FunctionIn(const InContext& context) const {
   const Driver& driver = gpu_.driver;
   const OutsideCapture relaxed(driver);
   Loaded loaded;
-  driver.ModuleLoadData(&loaded.module, image_.code.c_str());
+  // A driver may compile it.
+  OnLargeStack([&] { driver.ModuleLoadData(&loaded.module, image_.code.c_str()); });
   try {
     driver.ModuleGetFunction(&loaded.function, loaded.module, image_.name.c_str());
     gpu_.Configure(loaded.function, image_.shape);
@@ -64,10 +66,14 @@ void GpuKernel::Run(LaunchPlan& plan, const Queue& queue, const InContext& conte
   auto* stream = static_cast<CUstream>(queue.stream);
   const auto run = [&](void* workspace) {
     CUfunction function = FunctionIn(context);
-    for (auto& launch : plan.launches) {
-      gpu_.Launch({function, image_.shape, launch.blocks, launch.Arguments(workspace),
-                   plan.tensor_maps.data(), stream});
-    }
+    const auto launch_all = [&] {
+      for (auto& launch : plan.launches) {
+        gpu_.Launch({function, image_.shape, launch.blocks, launch.Arguments(workspace),
+                     plan.tensor_maps.data(), stream});
+      }
+    };
+    // The simulator runs the kernel on this thread.
+    gpu_.driver.simulated ? OnLargeStack(launch_all) : launch_all();
   };
   if (plan.workspace_bytes == 0) return run(nullptr);
   if (void* given = queue.Workspace(plan.workspace_bytes)) return run(given);
