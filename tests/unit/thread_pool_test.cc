@@ -2,6 +2,7 @@
 
 #include <array>
 #include <latch>
+#include <thread>
 
 #include "testing.h"
 

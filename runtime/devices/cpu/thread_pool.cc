@@ -1,10 +1,8 @@
 #include "runtime/devices/cpu/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
-#include <csignal>
 #include <system_error>
+#include <thread>
 
 #include "support/clock.h"
 
@@ -30,26 +28,19 @@ void AwaitChange(const std::atomic<int32_t>& value, int32_t old) {
 
 ThreadPool::ThreadPool(int helpers) {
   helpers_.reserve(helpers);
-  // Signals are for the caller's threads.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   while (std::ssize(helpers_) < helpers) {
     try {
-      helpers_.emplace_back(&ThreadPool::Help, this);
+      helpers_.push_back(StartThread("jitattn", [this] { Help(); }));
     } catch (const std::system_error&) {
       break;
     }
-    pthread_setname_np(helpers_.back().native_handle(), "jitattn");
   }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 ThreadPool::~ThreadPool() {
   tickets_ = kStop;
   tickets_.notify_all();
-  for (std::thread& helper : helpers_) helper.join();
+  for (Thread& helper : helpers_) helper.join();
 }
 
 void ThreadPool::Run(int count, Task task, void* argument, bool patient) {

@@ -2,8 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
-#include <thread>
 #include <vector>
+
+#include "runtime/devices/threads.h"
 
 namespace jitattn {
 
@@ -32,7 +33,7 @@ class ThreadPool {
   void* argument_ = nullptr;
   alignas(64) std::atomic<int32_t> finished_ = 0;
   std::atomic<bool> taken_ = false;
-  std::vector<std::thread> helpers_;
+  std::vector<Thread> helpers_;
 };
 
 }  // namespace jitattn
