@@ -10,7 +10,7 @@
 
 namespace jitattn {
 
-// With `threads` zero, takes as many as the affinity mask and the cgroup quota allow.
+// With `threads` zero, takes as many as the process's CPUs and its cgroup quota allow.
 CpuFacts DescribeHost(const CpuIsa& isa, int threads);
 
 std::string CpuModelName();
@@ -18,7 +18,8 @@ std::string CpuModelName();
 // The tightest quota of this process's cgroup and its ancestors, in CPUs, rounded up.
 std::optional<int> CgroupCpuLimit(const std::filesystem::path& root = "/");
 
-// What can be allocated without swapping.
-size_t AvailableMemory();
+// What can be allocated without swapping, within the limits of this process's cgroup and its
+// ancestors. Page cache counts as free.
+size_t AvailableMemory(const std::filesystem::path& root = "/");
 
 }  // namespace jitattn
