@@ -1,5 +1,5 @@
-llvm_map_components_to_libnames(orc orcjit)
+llvm_map_components_to_libnames(jitlink jitlink)
 jitattn_layer(devices
   FOLDERS . cpu cuda gpu hip
   USES autotune headers
-  LINKS ${orc} Threads::Threads ${CMAKE_DL_LIBS})
+  LINKS ${jitlink} Threads::Threads ${CMAKE_DL_LIBS})

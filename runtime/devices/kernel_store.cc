@@ -64,7 +64,7 @@ class KernelStore::Order {
     } catch (const DeviceLost&) {
       throw;
     } catch (const Error& error) {
-      if (code_.compiled_here || !device.traits().present) throw;
+      if (code_.compiled_here || error.fault() == Fault::kUnavailable) throw;
       store_.log_.Warn(Format("rebuilding a cached kernel that does not load: {}", error.what()));
       CompileNow();
       loaded.kernel = device.Load(code_.image);

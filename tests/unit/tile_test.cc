@@ -55,7 +55,7 @@ std::vector<float> ResultsOf(const std::function<void(Kernel&)>& emit, int warps
       CpuTarget(CpuIsa::Host()));
   alignas(CpuTarget::kScratchAlignment) std::array<char, 4096> scratch{};
   EXPECT_LE(image.shape.scratch_bytes, scratch.size());
-  Loader().Load(image)(results.data(), 0, scratch.data());
+  Loader().Load(image).entry(results.data(), 0, scratch.data());
   return results;
 }
 

@@ -40,7 +40,7 @@ class CpuKernel final : public Kernel {
  public:
   CpuKernel(CpuDevice& device, const KernelImage& image)
       : device_(device),
-        entry_(device.loader().Load(image)),
+        code_(device.loader().Load(image)),
         blueprint_(image.blueprint),
         shape_(image.shape),
         // A page apart, so that one thread's prefetcher does not pull in another's lines.
@@ -66,7 +66,7 @@ class CpuKernel final : public Kernel {
     const auto start = reinterpret_cast<uintptr_t>(own ? own.get() : given);
     char* scratch = reinterpret_cast<char*>(RoundUp(start, kAlignment));
     for (auto& launch : plan.launches) {
-      device_.RunBlocks(entry_, launch.Arguments(scratch + workers * stride_), launch.blocks,
+      device_.RunBlocks(code_.entry, launch.Arguments(scratch + workers * stride_), launch.blocks,
                         workers_for(launch), scratch, stride_, queue.timed);
     }
   }
@@ -75,7 +75,7 @@ class CpuKernel final : public Kernel {
   size_t BytesFor(int workers) const { return workers * stride_ + kAlignment; }
 
   CpuDevice& device_;
-  Loader::Entry entry_;
+  Loader::Code code_;
   Blueprint blueprint_;
   LaunchShape shape_;
   size_t stride_;

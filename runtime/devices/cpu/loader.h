@@ -7,18 +7,24 @@
 
 namespace jitattn {
 
-// Links object files into this process with ORC. Their code lasts as long as the loader.
+class CodePages;
+
+// Links object files into this process with JITLink.
 class Loader {
  public:
   using Entry = void (*)(const void* args, int32_t block, void* scratch);
 
+  // One kernel, which is unloaded with the last copy of this. It may outlive the loader.
+  struct Code {
+    Entry entry = nullptr;
+    std::shared_ptr<void> memory;
+  };
+
   Loader();
-  ~Loader();
-  Entry Load(const KernelImage& image);
+  Code Load(const KernelImage& image);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<CodePages> pages_;
 };
 
 }  // namespace jitattn

@@ -30,7 +30,7 @@ class Prober {
  public:
   explicit Prober(CpuDevice& device) : device_(device), lanes_(device.facts().lanes) {}
 
-  Loader::Entry Build(const ChainStep& advance) {
+  Loader::Code Build(const ChainStep& advance) {
     const auto emit = [&](tile::Primitives& target) {
       const Expr passes = Load(tile::kI32, target.Arguments());
       const Expr steps = Load(tile::kI32, Advance(target.Arguments(), tile::kI32.bytes()));
@@ -52,7 +52,7 @@ class Prober {
   }
 
   // Floats a second, with each worker passing over `bytes` of its own.
-  double Rate(Loader::Entry entry, int workers, double bytes, double seconds) {
+  double Rate(const Loader::Code& code, int workers, double bytes, double seconds) {
     constexpr int kStepsInARun = 1 << 14;
     const size_t step_bytes = sizeof(float) * kChains * lanes_;
     const int steps = std::max(bytes / step_bytes, 1.0);
@@ -61,20 +61,21 @@ class Prober {
     const DeviceMemory memory = device_.Allocate(workers * stride);
     std::memset(memory.get(), 0, workers * stride);
     const double best = BestSeconds(seconds, [&] {
-      device_.RunBlocks(entry, &args, workers, workers, static_cast<char*>(memory.get()), stride,
+      device_.RunBlocks(code.entry, &args, workers, workers, static_cast<char*>(memory.get()),
+                        stride,
                         /*timed=*/true);
     });
     return 1.0 * workers * args.passes * steps * kChains * lanes_ / best;
   }
 
-  double LaunchSeconds(Loader::Entry entry) {
+  double LaunchSeconds(const Loader::Code& code) {
     constexpr int kLaunches = 1000;
     const ProbeArgs nothing{};
     const DeviceMemory memory = device_.Allocate(sizeof(float) * kChains * lanes_);
     return BestSeconds(1e-3,
                        [&] {
                          for (int i = 0; i < kLaunches; ++i) {
-                           device_.RunBlocks(entry, &nothing, 1, 1,
+                           device_.RunBlocks(code.entry, &nothing, 1, 1,
                                              static_cast<char*>(memory.get()), 0, /*timed=*/true);
                          }
                        }) /
@@ -114,10 +115,11 @@ Peaks ProbePeaks(CpuDevice& device) {
     return x;
   });
 
-  const auto dot = facts.pair_gain == 0 ? nullptr : prober.Build([&](const Expr& x, const Expr&) {
+  const auto pairs = [&](const Expr& x, const Expr&) {
     const Expr ones = tile::Splat(1.0F, facts.lanes);
     return DotPairs(ones, ones, x, /*native=*/true);
-  });
+  };
+  const auto dot = facts.pair_gain == 0 ? Loader::Code() : prober.Build(pairs);
 
   Peaks peaks = device.model().NominalPeaks();
   peaks.flops = peaks.pair_flops = peaks.core_flops = peaks.core_exps = 0;
@@ -134,7 +136,7 @@ Peaks ProbePeaks(CpuDevice& device) {
     above += level.capacity;
     // At several moments, since on a shared machine the cores are seldom all at their best.
     peaks.flops = std::max(peaks.flops, 2 * prober.Rate(fma, facts.threads, kSmall, 0.02));
-    if (dot != nullptr)
+    if (dot.entry != nullptr)
       peaks.pair_flops =
           std::max(peaks.pair_flops, 4 * prober.Rate(dot, facts.threads, kSmall, 0.01));
     peaks.core_flops = std::max(
