@@ -59,6 +59,10 @@ void CheckHeader(std::string_view name, const DLTensor& tensor, std::string_view
                  const DLTensor& first) {
   Require(tensor.ndim >= 0 && tensor.ndim <= 64 && (tensor.ndim == 0 || tensor.shape != nullptr),
           "{} has {} dims or no shape; it is not a valid DLTensor", name, tensor.ndim);
+  // The sum would pass for an address.
+  Require(tensor.data != nullptr || tensor.byte_offset == 0 ||
+              std::ranges::count(std::span(tensor.shape, tensor.ndim), 0) > 0,
+          "{} has no data, but a byte_offset of {}", name, tensor.byte_offset);
   const DLDevice here = Home(tensor.device);
   const DLDevice there = Home(first.device);
   Require(here.device_type == there.device_type && here.device_id == there.device_id,
@@ -84,7 +88,7 @@ TensorArg Bind(std::string_view name, const DLTensor& tensor, const Arrangement&
   };
   if (missing < 0 || (missing > 0 && !broadcasts)) mismatch();
 
-  TensorArg arg{static_cast<char*>(tensor.data) + tensor.byte_offset};
+  TensorArg arg{StartOf(tensor)};
   double contiguous = 1;
   double reach = 0;
   for (int i = tensor.ndim - 1; i >= 0; --i) {

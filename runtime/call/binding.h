@@ -20,6 +20,11 @@ int16_t HeadDim(std::string_view name, const DLTensor& tensor);
 void CheckHeader(std::string_view name, const DLTensor& tensor, std::string_view first_name,
                  const DLTensor& first);
 
+// An empty tensor may have an offset and no data.
+inline void* StartOf(const DLTensor& tensor) {
+  return tensor.data != nullptr ? static_cast<char*>(tensor.data) + tensor.byte_offset : nullptr;
+}
+
 // How the caller orders a tensor's dims. Inline, since every call builds a dozen.
 struct Arrangement {
   static Arrangement OfRows(bool ragged) {

@@ -45,7 +45,7 @@ int32_t BitsOf(const jitattn_table& table) {
 void BindTable(const jitattn_table& table, int index, const Attention& problem,
                AttentionKernelArgs& args) {
   const DLTensor& tensor = *table.tensor;
-  TensorArg& arg = args.tables[index] = {static_cast<char*>(tensor.data) + tensor.byte_offset};
+  TensorArg& arg = args.tables[index] = {StartOf(tensor)};
   args.table_extents[index].fill(1);
   double contiguous = 1;
   double reach = 0;

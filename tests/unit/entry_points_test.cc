@@ -162,6 +162,60 @@ TEST_F(EntryPointTest, TiledMatmul) {
   EXPECT_THAT(ValuesOf(out), ElementsAre(310, 420));
 }
 
+TEST_F(EntryPointTest, AnOffsetFromNullIsNoAddress) {
+  const auto expect_refused = [](const DLTensor* given,
+                                 const std::function<jitattn_status()>& call) {
+    auto& tensor = const_cast<DLTensor&>(*given);
+    void* data = std::exchange(tensor.data, nullptr);
+    tensor.byte_offset = 64;
+    EXPECT_EQ(call(), JITATTN_INVALID_ARGUMENT);
+    EXPECT_THAT(jitattn_last_error(), HasSubstr("has no data, but a byte_offset of 64"));
+    tensor.data = data;
+    tensor.byte_offset = 0;
+  };
+  Table shown;
+  shown.name = "shown";
+  shown.tensor = Integers({2}, {0, 1});
+  args.mask_mod = "shown[kv] != 0";
+  args.tables = &shown;
+  args.table_count = 1;
+  args.block_map = Integers({1, 1, 1, 1}, {0});
+  args.lse = Tensor({1, 1, 2}, {0, 0});
+  args.kv_lengths = Integers({1}, {2});
+  args.dropout_p = 0.5;
+  args.seed_tensor = Integers({}, {0, 0});
+  const_cast<DLTensor*>(args.seed_tensor)->dtype.bits = 64;
+  for (const DLTensor* tensor : {args.q, args.k, args.v, args.out, args.lse, args.kv_lengths,
+                                 shown.tensor, args.block_map, args.seed_tensor}) {
+    expect_refused(tensor, [&] { return jitattn_attention(context, &args); });
+  }
+
+  MergeArgs merge;
+  merge.count = 1;
+  merge.outs = &args.v;
+  merge.lses = &args.lse;
+  merge.out = args.out;
+  for (const DLTensor* tensor : {args.v, args.lse, args.out})
+    expect_refused(tensor, [&] { return jitattn_merge(context, &merge); });
+
+  const std::array matrices = {Tensor({1, 1}, {1}), Tensor({1, 1}, {1}), Tensor({1, 1}, {0})};
+  TiledMatmulArgs matmul;
+  matmul.m_tiles = matmul.n_tiles = matmul.k_tiles = 1;
+  matmul.a = &matrices[0];
+  matmul.b = &matrices[1];
+  matmul.out = &matrices[2];
+  for (const DLTensor* tensor : matrices)
+    expect_refused(tensor, [&] { return jitattn_tiled_matmul(context, &matmul); });
+}
+
+TEST_F(EntryPointTest, AnEmptyTensorMayHaveAnOffsetAndNoData) {
+  args.k = args.v = Tensor({1, 1, 0, 1}, {});
+  const_cast<DLTensor*>(args.k)->byte_offset = 64;
+  args.out = Tensor({1, 1, 2, 1}, {9, 9});
+  Ok(jitattn_attention(context, &args));
+  EXPECT_THAT(ValuesOf(args.out), Each(0));
+}
+
 TEST_F(EntryPointTest, Plan) {
   jitattn_plan* plan = nullptr;
   Ok(jitattn_plan_create(context, &args, &plan));
