@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "autotune/cache/cache_tools.h"
+#include "runtime/api/self_test.h"
 #include "runtime/devices/drivers.h"
 #include "support/error.h"
 #include "support/paths.h"
@@ -28,6 +29,12 @@ class Findings {
     Add(topic, "fault", text, advice);
     healthy_ = false;
   }
+  // It has run a kernel.
+  void Works(std::string_view topic, const std::string& text, const Device& device) {
+    Fine(topic, text);
+    architectures_.push_back(device.target().architecture());
+  }
+  const std::vector<std::string>& architectures() const { return architectures_; }
   std::string Text() const { return JsonText({{"healthy", healthy_}, {"findings", list_}}); }
 
  private:
@@ -37,8 +44,19 @@ class Findings {
   }
 
   Json list_ = Json::array();
+  std::vector<std::string> architectures_;
   bool healthy_ = true;
 };
+
+void ExamineCpu(Device& cpu, Findings& found) {
+  try {
+    RunSelfTest(cpu, {kDLCPU, 0});
+    found.Works("cpu", cpu.id(), cpu);
+  } catch (const Error& error) {
+    found.Fault("cpu", Format("{}: {}", cpu.id(), error.what()),
+                "calls on host arrays fail until that is put right");
+  }
+}
 
 void ExamineGpus(const Settings& settings, Devices& devices, DLDeviceType type, Findings& found) {
   const bool amd = type == kDLROCM;
@@ -64,7 +82,14 @@ void ExamineGpus(const Settings& settings, Devices& devices, DLDeviceType type, 
     found.Fine(topic, driver.name);
     for (int ordinal = 0; ordinal < driver.gpus; ++ordinal) {
       attempt([&] {
-        found.Fine(topic, Format("GPU {}: {}", ordinal, devices.For({type, ordinal}).id()));
+        Device& gpu = devices.For({type, ordinal});
+        const std::string name = Format("GPU {}: {}", ordinal, gpu.id());
+        try {
+          RunSelfTest(gpu, {type, ordinal});
+        } catch (const Error& error) {
+          Fail(Fault::kDevice, "{}: {}", name, error.what());
+        }
+        found.Works(topic, name, gpu);
       });
     }
   });
@@ -93,17 +118,35 @@ std::optional<std::string> WhyUnwritable(const fs::path& file) {
   return std::nullopt;
 }
 
-void ExamineFile(std::string_view topic, const std::string& path, Findings& found) {
+// Returns whether it is sound.
+bool ExamineFile(std::string_view topic, const std::string& path, Findings& found) {
   const Json cache = VerifyCache(path);
   const Json& counts = cache["counts"];
   for (const Json& fault : cache["faults"]) {
     found.Fault(topic, Format("{}: {}", path, fault.get<std::string>()),
                 "calls still work, but may compile");
   }
-  if (!cache["faults"].empty()) return;
+  if (!cache["faults"].empty()) return false;
   found.Fine(topic, Format("{}: {} measured, {} predicted, {} kernels, {} KiB", path,
                            counts["tunings"].dump(), counts["predictions"].dump(),
                            counts["kernels"].dump(), cache["bytes"].get<int64_t>() >> 10));
+  return true;
+}
+
+// Returns whether a call here could load any of its code.
+bool ExamineSystemCache(const std::string& path, Findings& found) {
+  if (!ExamineFile("system cache", path, found)) return false;
+  const Json contents = ListCache(path);
+  for (const Json& code : contents["code"]) {
+    if (code["this_release"] == true &&
+        std::ranges::count(found.architectures(), code["architecture"].get<std::string>()) > 0) {
+      return true;
+    }
+  }
+  found.Lack("system cache",
+             Format("{} has no code of this release for a device that works here", path),
+             "run `jitattn tune` and `jitattn cache export` with this release, for such a device");
+  return false;
 }
 
 void ExamineOwnCache(const std::string& path, Findings& found) {
@@ -138,16 +181,18 @@ void ExamineOwnCache(const std::string& path, Findings& found) {
 
 std::string Diagnose(const Settings& settings, Devices& devices) {
   Findings found;
-  found.Fine("cpu", devices.Named("cpu").id());
+  ExamineCpu(devices.Named("cpu"), found);
   for (const DLDeviceType type : {kDLCUDA, kDLROCM}) ExamineGpus(settings, devices, type, found);
-  if (settings.cache_path.empty()) {
+  if (!settings.cache_path.empty()) ExamineOwnCache(FollowLinks(settings.cache_path), found);
+  bool shipped = false;
+  for (const std::string& path : settings.cache.system_paths)
+    shipped |= ExamineSystemCache(path, found);
+  if (settings.cache_path.empty() && shipped) {
+    found.Fine("cache", "it is off, so code comes from the system cache, and nothing new is kept");
+  } else if (settings.cache_path.empty()) {
     found.Lack("cache", "it is off, so each process compiles afresh",
                "set JITATTN_CACHE to a file");
-  } else {
-    ExamineOwnCache(FollowLinks(settings.cache_path), found);
   }
-  for (const std::string& path : settings.cache.system_paths)
-    ExamineFile("system cache", path, found);
   if (!settings.record_path.empty()) {
     const fs::path folder = fs::path(settings.record_path).parent_path();
     const auto why = NearestExisting(folder) == folder ? WhyUnwritable(settings.record_path)

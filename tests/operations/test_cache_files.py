@@ -102,6 +102,20 @@ def test_doctor_says_what_to_do_about_each_lack(shell):
     assert "GPU 0: " in shell.text("doctor", JITATTN_SIMULATE="gfx950")
 
 
+def test_doctor_says_whether_a_system_cache_spares_the_compiles(shell):
+    def findings(**variables):
+        layers = {"JITATTN_CACHE": "off", "JITATTN_SYSTEM_CACHE": "amd.sqlite"}
+        report = shell.json("doctor", **layers, **variables)
+        return " ".join(each["text"] for each in report["findings"] if "cache" in each["topic"])
+
+    shell.text("tune --problem sq=8,d=8 --target gfx942 --cache amd.sqlite")
+    assert "code comes from the system cache" in findings(JITATTN_SIMULATE="gfx942")
+    assert "afresh" not in findings(JITATTN_SIMULATE="gfx942")
+    assert "no code of this release for a device" in findings(JITATTN_SIMULATE="sm_80")
+    sql("amd.sqlite", "DELETE FROM kernels")
+    assert "compiles afresh" in findings(JITATTN_SIMULATE="gfx942")
+
+
 @pytest.mark.parametrize(
     ("variable", "message"),
     [
