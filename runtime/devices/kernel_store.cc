@@ -6,6 +6,7 @@
 
 #include "compiler/compile.h"
 #include "ir/problem/problem_text.h"
+#include "runtime/devices/threads.h"
 #include "support/clock.h"
 #include "support/digest/digest.h"
 
@@ -112,7 +113,7 @@ class KernelStore::Order {
     } catch (const DeviceLost&) {
       throw;
     } catch (const Error& error) {
-      if (compiled_here() || no_compiles || !device.traits().present) throw;
+      if (compiled_here() || no_compiles || error.fault() == Fault::kUnavailable) throw;
       store_.log_.Warn(Format("rebuilding a cached kernel that does not load: {}", error.what()));
       CompileNow();
       loaded->kernel = device.Load(*image());
@@ -236,13 +237,20 @@ std::vector<Blueprint> KernelStore::Build(const Target& target, const Problem& p
   };
   // Waiting for the helpers must not hold up a fork, since they wait for it.
   const ForkWindow window;
-  std::vector<std::future<void>> helpers;
+  std::vector<std::future<void>> results;
+  std::vector<Thread> helpers;
   while (std::ssize(helpers) + 1 < std::min<int>(compile_threads_, blueprints.size())) {
-    // Deferred if the system has no thread to give.
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+    const auto task = std::make_shared<std::packaged_task<void()>>(work);
+    std::future<void> result = task->get_future();
+    try {
+      helpers.push_back(StartThread("jitattn-build", [task] { (*task)(); }));
+    } catch (const std::system_error&) {
+      break;
+    }
+    results.push_back(std::move(result));
   }
   work();
-  for (std::future<void>& helper : helpers) helper.get();
+  for (std::future<void>& result : results) result.get();
   std::vector<Blueprint> built;
   for (size_t i = 0; i < blueprints.size(); ++i) {
     if (ready[i] != 0) built.push_back(blueprints[i]);

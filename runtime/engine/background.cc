@@ -18,6 +18,8 @@ constexpr int kNiceness = 5;
 // So that a short program still leaves its kernels in the cache.
 constexpr double kSecondsToFinishWhatIsOwed = 5;
 
+thread_local const Background* working_for = nullptr;
+
 struct Registry {
   Claim claim;
   absl::flat_hash_set<Background*> all ABSL_GUARDED_BY(claim);
@@ -72,7 +74,7 @@ void Background::CloseAll(int /*status*/, void* /*argument*/) {
 }
 
 void Background::Close() {
-  std::unique_ptr<std::thread> thread;
+  std::unique_ptr<Thread> thread;
   {
     const MutexLock lock(mutex_);
     give_up_at_ = NowSeconds() + kSecondsToFinishWhatIsOwed;
@@ -82,7 +84,7 @@ void Background::Close() {
   ++wakings_;
   wakings_.notify_one();
   // A log callback may itself exit.
-  if (thread->get_id() == std::this_thread::get_id()) return thread->detach();
+  if (working_for == this) return thread->detach();
   const ForkWindow window;
   thread->join();
 }
@@ -92,7 +94,7 @@ bool Background::EnsureThread() {
   if (generation_ == ForkGeneration()) return true;
   if (current_) queue_.push_front(std::exchange(current_, nullptr));
   try {
-    thread_ = new std::thread([this] { Work(); });
+    thread_ = new Thread(StartThread("jitattn-compile", [this] { Work(); }));
   } catch (const std::system_error&) {
     return false;
   }
@@ -142,6 +144,7 @@ std::shared_ptr<Errand> Background::TakeNext() {
 }
 
 void Background::Work() {
+  working_for = this;
   const KnownFloatState known;
   // On Linux this is the calling thread's alone.
   ::setpriority(PRIO_PROCESS, 0, ::getpriority(PRIO_PROCESS, 0) + kNiceness);

@@ -5,8 +5,8 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 
+#include "runtime/devices/threads.h"
 #include "support/mutex.h"
 
 namespace jitattn {
@@ -47,8 +47,8 @@ class Background {
   Mutex mutex_;
   std::deque<std::shared_ptr<Errand>> queue_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<Errand> current_ ABSL_GUARDED_BY(mutex_);
-  std::thread* thread_ ABSL_GUARDED_BY(mutex_) = nullptr;  // Abandoned in the child of a fork.
-  int generation_ ABSL_GUARDED_BY(mutex_) = -1;            // Of the process that has the thread.
+  Thread* thread_ ABSL_GUARDED_BY(mutex_) = nullptr;  // Abandoned in the child of a fork.
+  int generation_ ABSL_GUARDED_BY(mutex_) = -1;       // Of the process that has the thread.
   std::atomic<int32_t> wakings_ = 0;
   std::atomic<double> give_up_at_ = 0;  // Zero until it is closing.
 };
