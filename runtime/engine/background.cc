@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <cstdlib>
+#include <ctime>
 #include <system_error>
 
 #include "runtime/devices/float_state.h"
@@ -31,14 +32,21 @@ Registry& TheRegistry() {
   return registry;
 }
 
+// Not by the wall, since this thread gives way to all others.
+double ThreadSeconds() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec + 1e-9 * time.tv_nsec;
+}
+
 void Run(Errand& errand) {
-  const double start = NowSeconds();
+  const double start = ThreadSeconds();
   try {
     errand.work();
   } catch (const std::exception& error) {
     errand.error = error.what();
   }
-  errand.seconds = NowSeconds() - start;
+  errand.seconds = ThreadSeconds() - start;
   errand.finished = true;
 }
 

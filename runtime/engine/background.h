@@ -19,7 +19,7 @@ struct Errand {
 
   std::atomic<bool> finished = false;
   // These two hold once it has finished.
-  double seconds = 0;
+  double seconds = 0;  // Of CPU time.
   std::string error;
 };
 

@@ -198,17 +198,17 @@ finish()
 
 def test_fork_ctrl_c_and_exit_during_a_live_search(service):
     code = """
-def finish():
-    while not jitattn.stats()["searches"]:
+def search_on(trials):
+    while jitattn.stats()["trials"] < trials:
         jitattn.attention(*inputs)
     attend(32, 200)
 
 inputs = start_a_live_search()
 threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
-    finish()
+    search_on(1000)
 except KeyboardInterrupt:
-    in_a_child(finish)
+    in_a_child(lambda: search_on(2))
     attend(32, 200)
 """
     assert service(code, JITATTN_TUNE="auto", JITATTN_CACHE="off")["searches"] == 0
