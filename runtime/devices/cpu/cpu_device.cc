@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/devices/cpu/host.h"
+#include "runtime/devices/cpu/kept_workspace.h"
 #include "runtime/devices/cpu/probes.h"
 #include "runtime/devices/float_state.h"
 #include "support/clock.h"
@@ -189,13 +190,8 @@ DeviceMemory CpuDevice::Allocate(size_t bytes) {
 DeviceMemory CpuDevice::Workspace(size_t bytes) {
   // A caller's parallel-for may run another of its calls on this thread while this one waits.
   if (callbacks_.allocate != nullptr || callbacks_.parallel_for != nullptr) return Allocate(bytes);
-  thread_local DeviceMemory kept;
-  thread_local size_t kept_bytes = 0;
-  if (kept_bytes < bytes) {
-    kept = Allocate(bytes);
-    kept_bytes = bytes;
-  }
-  return kept;
+  thread_local KeptWorkspace kept;
+  return kept.Get(bytes, [this](size_t wanted) { return Allocate(wanted); });
 }
 
 std::unique_ptr<Workbench> CpuDevice::OpenWorkbench(void* /*stream*/) {
