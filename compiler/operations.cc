@@ -1,6 +1,6 @@
 #include "compiler/operations.h"
 
-#include "compiler/kernels/attention/sparsity.h"
+#include "compiler/kernels/attention/map_writer.h"
 #include "compiler/kernels/backward/backward.h"
 #include "compiler/kernels/forward/forward.h"
 #include "compiler/kernels/matmul/matmul.h"
@@ -11,10 +11,13 @@ namespace {
 
 void EmitAttention(const kernels::KernelContext& context) {
   const kernels::Arguments& arguments = context.arguments;
+  const auto attend = [&] {
+    arguments.signature().backward ? EmitBackward(context) : EmitForward(context);
+  };
+  if (!arguments.Has(Operand::kBlockMap)) return attend();
   If(
-      arguments.Has(Operand::kBlockMap) ? arguments.InPhase(Phase::kMap) : tile::Bool(false),
-      [&] { WriteBlockMap(arguments, context.blueprint, context.mask.rest); },
-      [&] { arguments.signature().backward ? EmitBackward(context) : EmitForward(context); });
+      arguments.InPhase(Phase::kKeyRanges), [&] { WriteKeyRanges(context); },
+      [&] { If(arguments.InPhase(Phase::kMap), [&] { WriteBlockMap(context); }, attend); });
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <bit>
 #include <cmath>
 
-#include "ir/modifiers/modifiers.h"
 #include "support/integers.h"
 
 namespace jitattn {
@@ -29,29 +28,16 @@ void SetDims(const Attention& problem, AttentionKernelArgs& args) {
     args.keys = RoundUp(problem.keys, problem.page_size);
     args.pages = std::min(problem.batch * args.keys / problem.page_size, kMaxExtent);
   }
-  args.covered_queries = args.d_bias_queries = problem.queries;
-  args.covered_keys = args.d_bias_keys = problem.keys;
+  args.covered_queries = problem.queries;
+  args.covered_keys = problem.keys;
+  // That of a bias which all sequences and heads share, as most callers' do.
+  const bool one_row = problem[Operand::kBias].layout == LayoutClass::kSharedRow;
+  args.d_bias_extents = {1, 1, one_row ? 1 : args.covered_queries, args.covered_keys};
   args.window_left = problem.window_left;
   args.window_right = problem.window_right;
   args.scale = 1 / std::sqrt(std::max<double>(signature.head_dim, 1));
   args.out_gain = 1;
   args.numbers = problem.numbers;
-}
-
-std::array<int64_t, 4> MapExtents(const Attention& problem, const AttentionKernelArgs& args) {
-  const attn::Term& mapped = problem.modifiers->bounds.rest;
-  const bool ragged = problem.signature.IsRagged(Operand::kQ);
-  const bool by_batch =
-      mapped.DependsOn(Use(attn::Input::kBatch)) || problem.signature.has_uneven_keys();
-  return {by_batch && !ragged ? args.batch : 1,
-          mapped.DependsOn(Use(attn::Input::kHead)) ? args.heads : 1,
-          ragged ? args.queries / kMapBlock + args.batch : CeilDiv(args.queries, kMapBlock),
-          CeilDiv(args.keys, kKeysInAMapWord)};
-}
-
-std::array<int64_t, 4> MapStrides(const std::array<int64_t, 4>& extents) {
-  const auto [batch, heads, rows, words] = extents;
-  return {batch > 1 ? heads * rows * words : 0, heads > 1 ? rows * words : 0, words, 1};
 }
 
 std::array<int64_t, 4> Extents(const AttentionSignature& signature, const AttentionKernelArgs& args,
@@ -68,7 +54,10 @@ std::array<int64_t, 4> Extents(const AttentionSignature& signature, const Attent
         return {args.pages, args.kv_heads, args.page_size.value, columns};
       return {batch, args.kv_heads, args.keys, columns};
     case kScores:
-      if (IsGradient(operand)) return {batch, args.heads, args.d_bias_queries, args.d_bias_keys};
+      if (IsGradient(operand)) {
+        const auto [entries, heads, queries, keys] = args.d_bias_extents;
+        return {entries, heads, queries, keys};
+      }
       return {batch, args.heads, args.covered_queries, args.covered_keys};
     case kPerSequence:
       return {batch, 1, 1, 1};

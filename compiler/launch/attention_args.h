@@ -30,6 +30,33 @@ enum class Phase : int32_t {
   kStatistics,  // Of each row, for the backward pass.
   kKeys,        // dK, and dV too if the blueprint is fused.
   kValues,
+  kKeyRanges,  // What the block map is built from, with the map's batch and heads.
+  kSum,        // d_bias, from its copies.
+};
+
+// See compiler/launch/block_map.h.
+struct MapArgs {
+  void* key_ranges = nullptr;
+  void* row_spans = nullptr;
+  int32_t words = 0;  // In a row, after its header.
+  int32_t kept = 0;   // It is written for the caller, and not for this call alone.
+};
+
+// What a pass does with the gradient of each score.
+enum class BiasTask : int32_t { kNothing, kStore, kAdd, kAddRowSums };
+
+// See compiler/launch/bias_sums.h. The defaults but for head_groups give each block one work item.
+struct BiasArgs {
+  void* copies = nullptr;
+  BiasTask task = BiasTask::kNothing;
+  // If d_bias is summed over the batch, the slots of each part, counted through the whole batch.
+  int32_t chunk = 0;
+  // A block takes every so many of a sequence's work items, and every so many heads.
+  int32_t ways = kMaxExtent;
+  int32_t head_groups = 0;
+  int32_t shares_heads = 0;  // d_bias is summed over the heads.
+  int32_t folds_rows = 0;    // And over the rows, so a block's items add to the same few.
+  std::array<int32_t, 3> copies_extents{};
 };
 
 // They lie side by side for each row. compiler/kernels/backward/statistics.h explains the first
@@ -55,15 +82,16 @@ struct AttentionKernelArgs {
   // How far into a sequence the mask and the bias reach.
   int32_t covered_queries = 0;
   int32_t covered_keys = 0;
-  // All of d_bias is written, and it may reach further.
-  int32_t d_bias_queries = 0;
-  int32_t d_bias_keys = 0;
+  // All of d_bias is written. It may reach further, and is summed along an extent of 1.
+  std::array<int32_t, 4> d_bias_extents{};
   int32_t window_left = 0;
   int32_t window_right = 0;
   float scale = 0;     // With the scales of Q and K that were given as numbers.
   float out_gain = 0;  // v_scale / out_scale, of those given as numbers, and dropout's gain.
   float softcap = 0;
   SplitArgs split;
+  MapArgs map;
+  BiasArgs bias;
   Phase phase = Phase::kMain;
   Dropout dropout;
   std::array<TensorArg, kMostTables> tables{};  // The modifiers'.
@@ -86,11 +114,5 @@ void SetDims(const Attention& problem, AttentionKernelArgs& args);
 // entry, and a paged one has an entry for each page.
 std::array<int64_t, 4> Extents(const AttentionSignature& signature, const AttentionKernelArgs& args,
                                Operand operand);
-
-// A ragged batch is one entry, in which sequence s has rows from s + (its first query / kMapBlock).
-// Batch entries and heads that the mask cannot tell apart share one.
-std::array<int64_t, 4> MapExtents(const Attention& problem, const AttentionKernelArgs& args);
-// For a map that is stored without gaps.
-std::array<int64_t, 4> MapStrides(const std::array<int64_t, 4>& extents);
 
 }  // namespace jitattn

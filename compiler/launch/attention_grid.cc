@@ -19,16 +19,12 @@ int64_t LeastPartKeys(const AttentionSignature& signature, int rows, int partial
   return std::max(kLeastPartRows, kTimesAsMuch * overhead / signature.key_bytes());
 }
 
-size_t MapBytes(const Attention& problem, const AttentionKernelArgs& args) {
-  if (!problem.has_map() || args.tensors[Operand::kBlockMap].data != nullptr) return 0;
-  const auto [batch, heads, rows, words] = MapExtents(problem, args);
-  return RoundUp<size_t>(batch * heads * rows * words * sizeof(int32_t), 64);
-}
+size_t Aligned(size_t bytes) { return RoundUp<size_t>(bytes, 64); }
 
 size_t StatisticsBytes(const Attention& problem, const AttentionKernelArgs& args) {
   if (!problem.signature.backward) return 0;
   const auto [batch, heads, rows, columns] = Extents(problem.signature, args, Operand::kLse);
-  return batch * heads * rows * kStatistics * sizeof(float);
+  return Aligned(batch * heads * rows * kStatistics * sizeof(float));
 }
 
 AttentionKernelArgs DimsOf(const Attention& problem) {
@@ -37,8 +33,9 @@ AttentionKernelArgs DimsOf(const Attention& problem) {
   return args;
 }
 
-constexpr size_t kMapField = offsetof(AttentionKernelArgs, tensors) +
-                             static_cast<size_t>(Operand::kBlockMap) * sizeof(TensorArg);
+constexpr size_t FieldOf(Operand operand) {
+  return offsetof(AttentionKernelArgs, tensors) + static_cast<size_t>(operand) * sizeof(TensorArg);
+}
 
 void WriteTensorMaps(const Attention& problem, const AttentionKernelArgs& args,
                      const LaunchShape& shape, const TensorMapWriter& writer, LaunchPlan& plan) {
@@ -59,8 +56,18 @@ AttentionGrid::AttentionGrid(const Attention& problem, const AttentionKernelArgs
       blueprint_(blueprint),
       cores_(cores),
       items_(ItemsOf<int64_t>(args, problem.signature, blueprint).count()),
-      map_bytes_(MapBytes(problem, args)),
       statistics_bytes_(StatisticsBytes(problem, args)) {
+  if (problem.has_map()) {
+    const bool builds = args.tensors[Operand::kBlockMap].data == nullptr;
+    if (builds) map_bytes_ = Aligned(MostMapWords(problem, args) * sizeof(int32_t));
+    if (builds || args.phase == Phase::kMap)
+      key_ranges_bytes_ = Aligned(KeyRangesBytes(problem, args));
+    row_spans_bytes_ = Aligned(RowSpansBytes(problem, args));
+  }
+  if (problem[Operand::kDBias] && !problem.empty() &&
+      std::ranges::count(args.d_bias_extents, 0) == 0) {
+    bias_.emplace(problem.signature, args, blueprint, cores);
+  }
   if (blueprint.split != 0 && items_ > 0 && args.queries > 0) ChooseSplit(args);
 }
 
@@ -98,12 +105,92 @@ void AttentionGrid::ChooseSplit(const AttentionKernelArgs& args) {
 
 size_t AttentionGrid::workspace_bytes() const {
   const int64_t rows = items_ * split_.parts * blueprint_.groups() * split_.rows;
-  return map_bytes_ + statistics_bytes_ + (split_.parts == 1 ? 0 : rows * partial_bytes());
+  return fixed_bytes() + (bias_ ? bias_->copies_bytes() : 0) +
+         (split_.parts == 1 ? 0 : rows * partial_bytes());
 }
 
 size_t AttentionGrid::most_workspace_bytes() const {
-  return map_bytes_ + statistics_bytes_ +
+  return fixed_bytes() + (bias_ ? bias_->most_bytes() : 0) +
          (blueprint_.split == 0 ? 0 : MostPartialRows() * partial_bytes());
+}
+
+void AttentionGrid::Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64_t blocks,
+                        double work) const {
+  if (blocks == 0) return;
+  Launch& launch = plan.launches.emplace_back(args, blocks, work);
+  size_t offset = 0;
+  for (const auto& [field, bytes] :
+       {std::pair{FieldOf(Operand::kBlockMap), map_bytes_},
+        {offsetof(AttentionKernelArgs, map.key_ranges), key_ranges_bytes_},
+        {offsetof(AttentionKernelArgs, map.row_spans), row_spans_bytes_},
+        {offsetof(AttentionKernelArgs, statistics), statistics_bytes_}}) {
+    if (bytes > 0) launch.PointIntoWorkspace(field, offset);
+    offset += bytes;
+  }
+  if (split_.parts > 1)
+    launch.PointIntoWorkspace(offsetof(AttentionKernelArgs, split.partials), offset);
+  if (bias_ && bias_->copies_bytes() > 0) {
+    launch.PointIntoWorkspace(args.phase == Phase::kSum ? offsetof(AttentionKernelArgs, bias.copies)
+                                                        : FieldOf(Operand::kDBias),
+                              offset);
+  }
+}
+
+void AttentionGrid::AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Hardware& hardware,
+                           double work) const {
+  const AttentionSignature& signature = problem_.signature;
+  const std::array<int64_t, 4> extents = MapExtents(problem_, args);
+  args.map.kept = args.phase == Phase::kMap ? 1 : 0;
+  args.heads = args.kv_heads = extents[1];
+  args.group = Divisor(1);
+  if (!signature.IsRagged(Operand::kQ)) args.batch = extents[0];
+  const auto add = [&](Phase phase, int rows) {
+    const Blueprint dealt_as = MapBlueprint(blueprint_, rows);
+    const int64_t items =
+        ItemsOf<int64_t>(args, signature, dealt_as, phase == Phase::kKeyRanges).count();
+    args.phase = phase;
+    if (items > 0) Add(plan, args, Scheduler::Of(dealt_as).Blocks(items, 1, hardware), work);
+  };
+  if (key_ranges_bytes_ > 0) add(Phase::kKeyRanges, kKeysInAMapWord);
+  add(Phase::kMap, kMapBlock);
+}
+
+void AttentionGrid::AddBackward(LaunchPlan& plan, AttentionKernelArgs args, double work) const {
+  const AttentionSignature& signature = problem_.signature;
+  const int64_t head = int64_t{args.queries} * kStatistics;
+  args.statistics.strides = {signature.IsRagged(Operand::kQ) ? 0 : args.heads * head, head,
+                             kStatistics};
+  const TensorArg d_bias = args.tensors[Operand::kDBias];
+  const std::array<int32_t, 4> own = args.d_bias_extents;
+  const bool has_copies = bias_ && bias_->copies_bytes() > 0;
+  if (bias_) args.d_bias_extents = bias_->extents();
+  if (has_copies) {
+    const auto [entries, heads, rows, columns] = args.d_bias_extents;
+    const int64_t plane = int64_t{rows} * columns;
+    args.tensors[Operand::kDBias].strides = {heads * plane, plane, columns, 1};
+  }
+  const int64_t of_keys = ItemsOf<int64_t>(args, signature, blueprint_, true).count();
+  for (const auto& [phase, items] :
+       {std::pair{Phase::kClear, bias_ ? ClearedRows<int64_t>(args).count() : 0},
+        {Phase::kStatistics, items_},
+        {Phase::kMain, items_},
+        {Phase::kKeys, of_keys},
+        {Phase::kValues, blueprint_.fused != 0 ? 0 : of_keys}}) {
+    const bool finds_d_bias = bias_ && bias_->phase() == phase;
+    args.phase = phase;
+    args.bias = finds_d_bias
+                    ? bias_->args()
+                    : BiasArgs{.head_groups = phase == Phase::kKeys ? args.kv_heads : args.heads};
+    Add(plan, args, finds_d_bias ? bias_->blocks() : items, work);
+  }
+  if (!has_copies) return;
+  args.phase = Phase::kSum;
+  std::copy_n(args.d_bias_extents.begin(), 3, args.bias.copies_extents.begin());
+  args.tensors[Operand::kDBias] = d_bias;
+  args.d_bias_extents = {std::min(own[0], args.batch), std::min(own[1], args.heads), own[2],
+                         own[3]};
+  const auto [entries, heads, rows, columns] = args.d_bias_extents;
+  Add(plan, args, CeilDiv(int64_t{entries} * heads * rows * columns, kSummedRun), work);
 }
 
 LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchShape& shape,
@@ -115,57 +202,31 @@ LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchSha
   LaunchPlan plan;
   plan.workspace_bytes = workspace_bytes();
   if (shape.takes_tensor_maps != 0) WriteTensorMaps(problem_, given, shape, *hardware.maps, plan);
-  const auto add = [&](const AttentionKernelArgs& args, const Blueprint& dealt_as, int64_t items,
-                       int64_t sharers, double work) {
-    if (items == 0) return;
-    Launch& launch = plan.launches.emplace_back(
-        args, Scheduler::Of(dealt_as).Blocks(items, sharers, hardware), work);
-    // The workspace holds the map, and then the statistics or the parts.
-    if (map_bytes_ > 0) launch.PointIntoWorkspace(kMapField, 0);
-    if (signature.backward)
-      launch.PointIntoWorkspace(offsetof(AttentionKernelArgs, statistics), map_bytes_);
-    if (split_.parts > 1)
-      launch.PointIntoWorkspace(offsetof(AttentionKernelArgs, split.partials), map_bytes_);
+  const auto add = [&](const AttentionKernelArgs& args, int64_t sharers, double work) {
+    if (items_ > 0)
+      Add(plan, args, Scheduler::Of(blueprint_).Blocks(items_, sharers, hardware), work);
   };
   if (plan.workspace_bytes == 0 && !signature.backward && given.phase == Phase::kMain) {
-    add(given, blueprint_, items_, 1, flops);
+    add(given, 1, flops);
     return plan;
   }
 
   AttentionKernelArgs args = given;
-  if (map_bytes_ > 0 || given.phase == Phase::kMap) {
+  if (map_bytes_ > 0) {
     const std::array<int64_t, 4> extents = MapExtents(problem_, given);
-    if (map_bytes_ > 0) args.tensors[Operand::kBlockMap].strides = MapStrides(extents);
-    AttentionKernelArgs of_map = args;
-    of_map.phase = Phase::kMap;
-    of_map.heads = extents[1];
-    if (!signature.IsRagged(Operand::kQ)) of_map.batch = extents[0];
-    const Blueprint rows = MapBlueprint(blueprint_);
-    add(of_map, rows, ItemsOf<int64_t>(of_map, signature, rows).count(), 1, flops);
-    if (given.phase == Phase::kMap) return plan;
+    args.tensors[Operand::kBlockMap].strides = MapStrides(extents);
+    args.map.words = extents[3] - kMapHeaderWords;
   }
-  if (!signature.backward) {
-    args.split = split_;
-    add(args, blueprint_, items_, split_.parts, flops);
-    args.split.joining = 1;
-    if (split_.parts > 1)
-      add(args, blueprint_, items_, blueprint_.groups() * split_.rows, 4.0 * plan.workspace_bytes);
+  if (map_bytes_ > 0 || given.phase == Phase::kMap) AddMap(plan, args, hardware, flops);
+  if (given.phase == Phase::kMap) return plan;
+  if (signature.backward) {
+    AddBackward(plan, args, flops);
     return plan;
   }
-  const int64_t head = int64_t{args.queries} * kStatistics;
-  args.statistics.strides = {signature.IsRagged(Operand::kQ) ? 0 : args.heads * head, head,
-                             kStatistics};
-  const bool clears = problem_[Operand::kDBias] && args.d_bias_keys > 0;
-  const int64_t of_keys = ItemsOf<int64_t>(args, signature, blueprint_, true).count();
-  for (const auto& [phase, items] :
-       {std::pair{Phase::kClear, clears ? ClearedRows<int64_t>(args).count() : 0},
-        {Phase::kStatistics, items_},
-        {Phase::kMain, items_},
-        {Phase::kKeys, of_keys},
-        {Phase::kValues, blueprint_.fused != 0 ? 0 : of_keys}}) {
-    args.phase = phase;
-    add(args, blueprint_, items, 1, flops);
-  }
+  args.split = split_;
+  add(args, split_.parts, flops);
+  args.split.joining = 1;
+  if (split_.parts > 1) add(args, blueprint_.groups() * split_.rows, 4.0 * plan.workspace_bytes);
   return plan;
 }
 

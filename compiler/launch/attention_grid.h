@@ -2,6 +2,8 @@
 #pragma once
 
 #include "compiler/launch/attention_args.h"
+#include "compiler/launch/bias_sums.h"
+#include "compiler/launch/block_map.h"
 #include "compiler/launch/launch_plan.h"
 #include "compiler/launch/row_blocks.h"
 
@@ -27,12 +29,16 @@ RowBlocks<Int> ItemsOf(const auto& dims, const AttentionSignature& signature,
 // The rows of d_bias that each block zeroes.
 template <typename Int>
 RowBlocks<Int> ClearedRows(const auto& dims) {
-  return {dims.batch, dims.heads, dims.d_bias_queries, /*block_rows=*/16};
+  const auto& extents = dims.d_bias_extents;
+  return {extents[0], extents[1], extents[2], /*block_rows=*/16};
 }
 
-// By whose items a kernel of this blueprint writes its block map, a row for each.
-inline Blueprint MapBlueprint(const Blueprint& blueprint) {
-  return {.block_q = kMapBlock, .persistent = blueprint.persistent};
+// The elements of d_bias whose copies each block sums.
+inline constexpr int kSummedRun = 128;
+
+// By whose items a kernel of this blueprint writes its block map, or what that is built from.
+inline Blueprint MapBlueprint(const Blueprint& blueprint, int rows) {
+  return {.block_q = rows, .persistent = blueprint.persistent};
 }
 
 class AttentionGrid {
@@ -55,12 +61,23 @@ class AttentionGrid {
   int partial_bytes() const;
   int64_t MostPartialRows() const;
   void ChooseSplit(const AttentionKernelArgs& args);
+  size_t fixed_bytes() const {
+    return map_bytes_ + key_ranges_bytes_ + row_spans_bytes_ + statistics_bytes_;
+  }
+  void Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64_t blocks, double work) const;
+  void AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Hardware& hardware,
+              double work) const;
+  void AddBackward(LaunchPlan& plan, AttentionKernelArgs args, double work) const;
 
   const Attention& problem_;
   const Blueprint& blueprint_;
   int cores_;
   int64_t items_;
-  size_t map_bytes_;  // Unless the call brings its own.
+  std::optional<BiasSums> bias_;
+  // The parts of the workspace, in order. After them come d_bias's copies or the split's parts.
+  size_t map_bytes_ = 0;  // Unless the call brings its own.
+  size_t key_ranges_bytes_ = 0;
+  size_t row_spans_bytes_ = 0;
   size_t statistics_bytes_;
   SplitArgs split_;
 };

@@ -63,8 +63,8 @@ class Launch {
   double flops;
 
  private:
-  absl::InlinedVector<std::pair<size_t, size_t>, 2> pointers_;
-  alignas(16) std::array<std::byte, 1792> arguments_;
+  absl::InlinedVector<std::pair<uint32_t, size_t>, 5> pointers_;
+  alignas(16) std::array<std::byte, 1808> arguments_;
 };
 
 // Attention's and the merge's allocate nothing.
@@ -72,7 +72,7 @@ struct LaunchPlan {
   // Not defaulted, since that would zero all the room for launches.
   LaunchPlan() {}
 
-  absl::InlinedVector<Launch, 6> launches;  // In order.
+  absl::InlinedVector<Launch, 8> launches;  // In order.
   size_t workspace_bytes = 0;
   // The second argument of a kernel that takes tensor maps.
   alignas(64) std::array<std::array<std::byte, kTensorMapBytes>, kResultBox + 1> tensor_maps;

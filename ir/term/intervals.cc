@@ -1,5 +1,7 @@
 #include "ir/term/intervals.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -140,12 +142,21 @@ Interval OfOperation(const Term& term, const Intervals& x) {
   return OnlyAtPoints(term, x);
 }
 
+// An i64 table's entries could make an operation overflow, but they seldom do.
+Interval UnlessItWraps(const Term& term, const Intervals& x) {
+  constexpr int64_t kModest = INT32_MAX;
+  Term modest = Bool(true);
+  for (const Interval& each : x) modest = modest & (each.low >= -kModest) & (each.high <= kModest);
+  return Choose(modest, OfOperation(term, x), OnlyAtPoints(term, x));
+}
+
 Interval IntervalOf(const Term& term, const Intervals& x) {
   if (!term.DependsOn(Use(Input::kHead) | Use(Input::kQuery) | Use(Input::kKey)))
     return {term, term};
   if (term.Is(Input::kHead)) return {term, Input::kLastHead};
   if (term.Is(Input::kQuery)) return {term, Input::kLastQuery};
   if (term.Is(Input::kKey)) return {term, Input::kLastKey};
+  if (term->wraps && term.DependsOn(kUsesTable)) return UnlessItWraps(term, x);
   if (term->wraps || !InfoOf(term->kind).is_operation) return OnlyAtPoints(term, x);
   if (term->type == TermType::kBool && x.size() == 2) return OfOperation(term, x);
   Term finite = Bool(true);
@@ -157,8 +168,36 @@ Interval IntervalOf(const Term& term, const Intervals& x) {
 
 }  // namespace
 
-BlockTests TestsOverBlock(const Term& mask) {
+std::vector<RangedPart> RangedParts(const Term& mask, Input input) {
+  const Uses other = Use(input == Input::kKey ? Input::kQuery : Input::kKey);
+  const auto looks_up = [&](const Term& part) {
+    return part->kind == Kind::kLookup && part.DependsOn(Use(input));
+  };
+  // Like a call of C++, an end is a value that no rule can see into.
+  const auto end = [](const Term& part, int which) {
+    return Term(Term::Node{Kind::kCode, part->type, {part}, which});
+  };
+  std::vector<RangedPart> found;
+  absl::flat_hash_set<uint64_t> seen;
+  const std::function<void(const Term&)> visit = [&](const Term& part) {
+    if (found.size() == kMostRangedParts || !seen.insert(part->hash).second) return;
+    if (part.DependsOn(other)) {
+      for (const Term& operand : part->operands) visit(operand);
+    } else if (std::ranges::any_of(PartsOf({part}), looks_up)) {
+      found.push_back({part, end(part, 0), end(part, 1)});
+    }
+  };
+  visit(mask);
+  return found;
+}
+
+BlockTests TestsOverBlock(const Term& mask, bool ranged) {
   TermMap<Interval> known;
+  for (const Input input : {Input::kQuery, Input::kKey}) {
+    if (!ranged) break;
+    for (const auto& [term, low, high] : RangedParts(mask, input))
+      known.emplace(term->hash, Interval{low, high});
+  }
   for (const Term& part : PartsOf({mask})) {
     Intervals operands;
     for (const Term& operand : part->operands) operands.push_back(known.at(operand->hash));

@@ -142,6 +142,7 @@ void AttentionCall::BindAll(const Given& tensors) {
     if (!type) continue;
     const auto arrangement = Arrangement::Of(signature, operand);
     std::array<int64_t, 4> extents = ExtentsOf(operand);
+    if (operand == Operand::kDBias) extents = {args_.batch, args_.heads};
     // A mask or a bias need cover only the longest sequence, which the host may not know.
     for (int i = 0; IsPerScore(operand) && i < 2; ++i) {
       const bool varies = i == 0
@@ -150,17 +151,18 @@ void AttentionCall::BindAll(const Given& tensors) {
       const int64_t own = arrangement.Extent(*tensors[operand], 2 + i);
       extents[2 + i] = varies ? CheckedExtent("a mask's or a bias's extent", own) : reach[i];
       int32_t& least = i == 0 ? args_.covered_queries : args_.covered_keys;
-      if (varies && (own != 1 || IsGradient(operand))) least = std::min<int64_t>(least, own);
+      if (varies && own != 1) least = std::min<int64_t>(least, own);
+    }
+    if (operand == Operand::kDBias) {
+      for (int dim = 0; dim < 4; ++dim) {
+        if (extents[dim] > 1 && arrangement.Extent(*tensors[operand], dim) == 1) extents[dim] = 1;
+      }
+      std::ranges::copy(extents, args_.d_bias_extents.begin());
+      CheckedExtent("the count of d_bias's rows", extents[0] * extents[1] * extents[2]);
     }
     const TensorArg& arg = args_.tensors[operand] =
         Bind(Name(operand), *tensors[operand], arrangement, extents);
-    if (operand == Operand::kDBias) {
-      args_.d_bias_queries = extents[2];
-      args_.d_bias_keys = extents[3];
-      CheckedExtent("the count of d_bias's rows", extents[0] * extents[1] * extents[2]);
-    } else if (IsMaskOrBias(operand)) {
-      std::ranges::copy(reach, extents.begin() + 2);
-    }
+    if (IsMaskOrBias(operand)) std::ranges::copy(reach, extents.begin() + 2);
     type.layout = ClassifyLayout(operand, extents[2], extents[3], arg.strides[2], arg.strides[3]);
   }
   const TensorArg& k = args_.tensors[Operand::kK];

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/launch/block_map.h"
 #include "ir/modifiers/modifiers.h"
 #include "ir/problem/visibility.h"
 #include "ir/term/elements.h"
@@ -70,9 +71,10 @@ void BindBlockMap(const DLTensor& map, const DLTensor& q, const Attention& probl
   CheckHeader("block_map", map, "q", q);
   if (const auto why = WhyNotDType(Operand::kBlockMap, DTypeOf(Operand::kBlockMap, map)))
     Refuse("{}", *why);
+  const std::array<int64_t, 4> extents = MapExtents(problem, args);
   args.tensors[Operand::kBlockMap] =
-      Bind("block_map", map, Arrangement::Of(problem.signature, Operand::kBlockMap),
-           MapExtents(problem, args));
+      Bind("block_map", map, Arrangement::Of(problem.signature, Operand::kBlockMap), extents);
+  args.map.words = extents[3] - kMapHeaderWords;
 }
 
 class HostTables final : public NumbersOf {

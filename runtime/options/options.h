@@ -261,7 +261,7 @@ inline constexpr auto kAll = [] {
       {"d_k", Tensor{&C::d_k, kFloats}, kOnlyC, "op", "Where k's gradient is written."},
       {"d_v", Tensor{&C::d_v, kFloats}, kOnlyC, "op", "Where v's gradient is written."},
       {"d_bias", Tensor{&C::d_bias, kFloats}, kPythonBackward, "d_bias",
-       "Where the gradient of the bias is written, before it is summed to the bias's shape."},
+       "Where the gradient of the bias is written, summed over each dim that is 1."},
       {"d_sinks", Tensor{&C::d_sinks, kFloats}, kPythonBackward, "d_sinks",
        "Where the gradient of the sinks is written, before it is summed over the queries."},
   });

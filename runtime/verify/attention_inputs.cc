@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/launch/block_map.h"
 #include "ir/modifiers/modifiers.h"
 #include "ir/term/elements.h"
 
@@ -144,16 +145,20 @@ attn::Number AttentionInputs::Element(int table, std::span<const int64_t> indice
 void AttentionInputs::MakeBlockMap(Workbench& bench) {
   const Index extents = MapExtents(problem_, args_);
   const int64_t words = extents[3];
+  args_.map.words = words - kMapHeaderWords;
+  std::array<int64_t, kMapHeaderWords> header = {0, problem_.keys, kSquareLevel};
+  while (WordsOver(header[kSpanEnd], header[kSquareBits]) > args_.map.words) ++header[kSquareBits];
   const SampleTensor& map = tensors_[Operand::kBlockMap].emplace(
       SampleTensor::Form{Name(Operand::kBlockMap), DType::kI32, extents, MapStrides(extents)},
       bench);
   uint32_t word = 0;
   map.Fill([&](int64_t offset) {
     const int64_t row = offset / words / 4;
+    const int64_t column = offset % words - kMapHeaderWords;
+    if (column < 0) return &(word = header[offset % words]);
     word = kHidesAny;
     for (int byte = 0; byte < 4; ++byte) {
-      const double place =
-          row * 0.7548776662466927 + (offset % words * 4 + byte) * 0.5698402909980532;
+      const double place = row * 0.7548776662466927 + (column * 4 + byte) * 0.5698402909980532;
       if (place - std::floor(place) < problem_.visible) word |= 0xffU << 8 * byte;
     }
     return &word;

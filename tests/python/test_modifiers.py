@@ -183,8 +183,8 @@ def test_no_keys_and_no_queries():
 def test_a_given_block_map_is_the_one_used():
     options = {"mask_mod": "doc[b, q] == doc[b, kv]", "tables": {"doc": DOC}}
     blocks = jitattn.block_map(*QKV, **options)
-    # Bit 0 of a square: it shows a score. Bit 1: it hides one.
-    assert blocks[0].flatten().tolist() == [0b10_11_11, 0b11_11_11, 0b01_11_10]
+    # After a row's header, bit 0 of a square: it shows a score. Bit 1: it hides one.
+    assert blocks[0, 0, :, 3].tolist() == [0b10_11_11, 0b11_11_11, 0b01_11_10]
     assert not jitattn.attention(*QKV, block_map=blocks * 0, **options).any()
 
 

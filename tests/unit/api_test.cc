@@ -174,8 +174,8 @@ TEST(Plan, TakesModifiersAndABlockMapWithoutAllocating) {
   EXPECT_THAT(ErrorOf(run), HasSubstr("at these lengths"));
   std::array<int64_t, 4> shape{};
   ThrowIfFailed(jitattn_block_map_shape(&longer.args, shape.data()));
-  ASSERT_THAT(shape, testing::ElementsAre(1, 2, 13, 1));
-  std::vector<int32_t> words(26);
+  ASSERT_THAT(shape, testing::ElementsAre(1, 2, 13, 4));
+  std::vector<int32_t> words(104);
   const DLTensor map{words.data(), {kDLCPU, 0}, 4, {kDLInt, 32, 1}, shape.data()};
   longer.args.block_map = &map;
   Context().BlockMap(longer.args);

@@ -287,6 +287,41 @@ TEST_P(DeviceOffsetsTest, GradientsAreSpoiledLikewise) {
   }
 }
 
+TEST_P(DeviceOffsetsTest, NoOffsetsLeaveAGradientStaleWhenSequencesShareABias) {
+  constexpr uint16_t kStale = 0x7bff;
+  const std::vector<uint16_t> stale(kAll * kDim, kStale);
+  Table shown;
+  shown.name = "shown";
+  shown.tensor = Tensor(std::vector{1, 1, 0}, {3});
+  args.mask_mod = "shown[kv] != 0";
+  args.tables = &shown;
+  args.table_count = 1;
+  args.lse = Tensor(std::vector<float>(kAll), {1, kAll});
+  args.bias = Tensor(std::vector<float>(3 * 4), {3, 4});
+  args.d_out = args.v;
+  for (const DLTensor** each : {&args.d_q, &args.d_k, &args.d_v})
+    *each = Tensor(stale, {kAll, 1, kDim});
+  std::mt19937 random(1);
+  std::vector<int> offsets = good;
+  for (int round = 0; round < 16; ++round) {
+    const int rows = round / 2 % 2 == 0 ? 3 : 1;
+    const int columns = round / 4 % 2 == 0 ? 4 : 1;
+    args.d_bias = Tensor(std::vector<float>(rows * columns), {1, 1, rows, columns});
+    for (int& offset : offsets)
+      offset = std::array{INT32_MIN, -1, 0, 2, 3, 5, 6, 9, 16, 17, INT32_MAX}[random() % 11];
+    for (const DLTensor* result : {args.d_q, args.d_k, args.d_v}) Set(result, stale);
+    const DLTensor* side = round % 2 == 0 ? args.cu_seqlens_q : args.cu_seqlens_k;
+    Set(side, offsets);
+    context->Attention(args);
+    Set(side, good);
+    for (const DLTensor* result : {args.d_q, args.d_k, args.d_v}) {
+      std::vector<uint16_t> halves(stale.size());
+      bench->Download(halves.data(), result->data, halves.size() * sizeof(uint16_t));
+      EXPECT_THAT(halves, testing::Each(testing::Ne(kStale))) << "round " << round;
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Targets, DeviceOffsetsTest, testing::Values("sm_80", "sm_90a", "gfx942"));
 INSTANTIATE_TEST_SUITE_P(Targets, DeviceBatchTest, testing::Values("sm_80", "sm_90a", "gfx942"));
 

@@ -128,8 +128,8 @@ TEST_F(EntryPointTest, BlockMap) {
   args.table_count = 1;
   Shape shape(4);
   Ok(jitattn_block_map_shape(&args, shape.data()));
-  ASSERT_THAT(shape, Each(1));
-  args.block_map = Integers(shape, {0});
+  ASSERT_THAT(shape, ElementsAre(1, 1, 1, 4));
+  args.block_map = Integers(shape, {0, 0, 0, 0});
   Ok(jitattn_block_map(context, &args));
   EXPECT_THAT(ValuesOf(args.out), Each(0));
   Ok(jitattn_attention(context, &args));

@@ -31,8 +31,10 @@ Arguments::Arguments(const AttentionSignature& signature, tile::Primitives& targ
   pages = Integer(offsetof(AttentionKernelArgs, pages));
   covered_queries = Integer(offsetof(AttentionKernelArgs, covered_queries));
   covered_keys = Integer(offsetof(AttentionKernelArgs, covered_keys));
-  d_bias_queries = Integer(offsetof(AttentionKernelArgs, d_bias_queries));
-  d_bias_keys = Integer(offsetof(AttentionKernelArgs, d_bias_keys));
+  for (size_t i = 0; i < d_bias_extents.size(); ++i)
+    d_bias_extents[i] =
+        Integer(offsetof(AttentionKernelArgs, d_bias_extents) + i * sizeof(int32_t));
+  map_words = Integer(offsetof(AttentionKernelArgs, map.words));
   scale = Field(kF32, offsetof(AttentionKernelArgs, scale));
   out_gain = Field(kF32, offsetof(AttentionKernelArgs, out_gain));
   phase_ = Integer(offsetof(AttentionKernelArgs, phase));
@@ -66,6 +68,34 @@ Expr Arguments::ReadSeed() const {
   If(Field(tile::kI64, pointer) != int64_t{0},
      [&] { seed.Set(LoadConstant(tile::kI64, Pointer(pointer))); });
   return seed.Get();
+}
+
+Expr Arguments::KeepsTheMap() const {
+  return Integer(offsetof(AttentionKernelArgs, map.kept)) != 0;
+}
+
+Memory Arguments::KeyRanges() const {
+  const size_t pointer = offsetof(AttentionKernelArgs, map.key_ranges);
+  return {Pointer(pointer), Field(tile::kI64, pointer) != int64_t{0}};
+}
+
+Memory Arguments::RowSpans() const {
+  return {Pointer(offsetof(AttentionKernelArgs, map.row_spans)), tile::Bool(true)};
+}
+
+Arguments::Bias Arguments::ReadBias() const {
+  const auto field = [&](size_t offset) {
+    return Integer(offsetof(AttentionKernelArgs, bias) + offset);
+  };
+  const size_t extents = offsetof(BiasArgs, copies_extents);
+  return {Pointer(offsetof(AttentionKernelArgs, bias.copies)),
+          field(offsetof(BiasArgs, task)),
+          field(offsetof(BiasArgs, chunk)),
+          field(offsetof(BiasArgs, ways)),
+          field(offsetof(BiasArgs, head_groups)),
+          field(offsetof(BiasArgs, shares_heads)),
+          field(offsetof(BiasArgs, folds_rows)),
+          {field(extents), field(extents + sizeof(int32_t)), field(extents + 2 * sizeof(int32_t))}};
 }
 
 Expr Arguments::Number(int index, tile::Type type) const {

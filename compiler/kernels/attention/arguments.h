@@ -15,6 +15,12 @@ struct Divider {
   tile::Expr value, multiplier, shift;
 };
 
+// A part of the workspace that a call may lack.
+struct Memory {
+  tile::Expr data;
+  tile::Expr exists;
+};
+
 // The AttentionKernelArgs, as a kernel sees them. All is read at entry; LLVM drops what goes
 // unused.
 class Arguments : ArgumentReader {
@@ -25,6 +31,18 @@ class Arguments : ArgumentReader {
   bool Has(Operand operand) const { return static_cast<bool>(signature_.operands[operand]); }
 
   tile::Expr InPhase(Phase phase) const { return phase_ == static_cast<int>(phase); }
+  // Whether the block map that is being written is the caller's.
+  tile::Expr KeepsTheMap() const;
+  Memory KeyRanges() const;
+  Memory RowSpans() const;
+  // The BiasArgs, which are read when they are asked for.
+  struct Bias {
+    tile::Expr Does(BiasTask wanted) const { return task == static_cast<int>(wanted); }
+
+    tile::Expr copies, task, chunk, ways, head_groups, shares_heads, folds_rows;
+    std::array<tile::Expr, 3> copies_extents;
+  };
+  Bias ReadBias() const;
 
   // One head of a tensor, with static strides where the signature has them, and no ranges yet.
   tile::Matrix Head(Operand operand, const tile::Expr& entry, const tile::Expr& head) const;
@@ -53,7 +71,8 @@ class Arguments : ArgumentReader {
   Table ReadTable(int index, int rank) const;
 
   tile::Expr batch, heads, kv_heads, queries, keys, pages, covered_queries, covered_keys;
-  tile::Expr d_bias_queries, d_bias_keys;
+  std::array<tile::Expr, 4> d_bias_extents;
+  tile::Expr map_words;
   tile::Expr scale, out_gain;
   struct {
     tile::Expr seed_low, seed_high, threshold;

@@ -70,7 +70,7 @@ Regions::Regions(const Term& score, const attn::MaskBounds& mask, const Argument
       item_(item),
       layout_(scores),
       evaluate_(arguments, item, RootsOf(score, slope_, mask)),
-      sparsity_(arguments, item, mask.rest, arguments.Has(Operand::kBlockMap)) {
+      sparsity_(arguments, item, mask.rest) {
   absl::flat_hash_set<uint64_t> seen;
   for (const Term& root : {score_, slope_, beyond_band_}) {
     for (const Term& edge : EdgesOf(root)) {
@@ -177,7 +177,12 @@ BlockWalk Regions::Walk(const Range& blocks, int size, int foresight) const {
   const BlockWalk::Test wanted = [this](const Range& keys) {
     return sparsity_.Of({item_.Heads(/*whole_block=*/true), item_.QueriesOf(item_.rows), keys}).may;
   };
-  return {blocks, size, sparsity_.skips() ? wanted : nullptr, foresight};
+  if (!arguments_.Has(Operand::kBlockMap))
+    return {blocks, size, sparsity_.skips() ? wanted : nullptr, foresight};
+  const Range reach =
+      sparsity_.Reach({item_.Heads(/*whole_block=*/true), item_.QueriesOf(item_.rows), blocks});
+  const Expr end = Min((reach.end + (size - 1)) / size * size, blocks.end);
+  return {BlocksOver({Min(reach.begin, end), end}, size), size, wanted, foresight};
 }
 
 Extent Regions::WarpExtent(const KeyBlock& block) const {

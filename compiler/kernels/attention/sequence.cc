@@ -13,9 +13,11 @@ Sequence::Sequence(const Arguments& arguments, const Claim& own, bool of_keys)
       key_count(arguments.keys),
       arguments_(&arguments),
       of_keys_(of_keys) {
-  if (arguments.Has(Operand::kQOffsets)) {
+  if (arguments.Has(of_keys ? Operand::kKOffsets : Operand::kQOffsets)) {
     padding_ = own.sequence >= arguments.batch;
     batch = Min(own.sequence, arguments.batch - 1);
+  }
+  if (arguments.Has(Operand::kQOffsets)) {
     queries_ = of_keys ? Offsets(arguments, Operand::kQOffsets).Of(own.sequence) : own;
     query_count = queries_.tokens.size();
   }
@@ -81,11 +83,18 @@ Matrix Sequence::Statistics(Statistic which, const Expr& head) const {
                 static_cast<int>(which));
 }
 
-Expr Sequence::MapWord(const Expr& head, const Expr& query, const Expr& key) const {
+Matrix Sequence::MapRow(const Expr& head, const Expr& query) const {
   const Expr first =
       arguments_->Has(Operand::kQOffsets) ? batch + queries_.tokens.begin / kMapBlock : 0;
-  return arguments_->Head(Operand::kBlockMap, batch, head)
-      .Address(first + query / kMapBlock, key / kKeysInAMapWord);
+  return arguments_->Head(Operand::kBlockMap, batch, head).Row(first + query / kMapBlock);
+}
+
+Sequence::Side Sequence::SideOf(bool keys) const {
+  const Expr room = Cast(keys ? arguments_->keys : arguments_->queries, tile::Scalar::kI64);
+  const Expr& count = keys ? key_count : query_count;
+  if (!arguments_->Has(keys ? Operand::kKOffsets : Operand::kQOffsets))
+    return {batch * room, arguments_->batch * room, count};
+  return {Cast((keys ? keys_ : queries_).tokens.begin, tile::Scalar::kI64), room, count};
 }
 
 Matrix Sequence::Pages(Operand operand, const Expr& head) const {

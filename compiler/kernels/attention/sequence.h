@@ -18,8 +18,16 @@ class Sequence {
   // One head's rows, from the sequence's first.
   tile::Matrix Rows(Operand operand, const tile::Expr& head) const;
   tile::Matrix Statistics(Statistic which, const tile::Expr& head) const;
-  // The address of the block map's word for this query and key.
-  tile::Expr MapWord(const tile::Expr& head, const tile::Expr& query, const tile::Expr& key) const;
+  // The block map's row for this query.
+  tile::Matrix MapRow(const tile::Expr& head, const tile::Expr& query) const;
+
+  // Its queries or its keys, as if all the batch's lay end to end.
+  struct Side {
+    tile::Expr first;  // This and the next are i64s.
+    tile::Expr of_the_batch;
+    tile::Expr count;
+  };
+  Side SideOf(bool keys) const;
 
   // What sums start from: NaN if the sequence's offsets or length are bad, or a page of these keys
   // is, and otherwise 0. A whole warp must ask.

@@ -1,7 +1,6 @@
 #include "compiler/kernels/attention/sparsity.h"
 
-#include "compiler/launch/attention_grid.h"
-#include "compiler/tile/tile_kind.h"
+#include "compiler/launch/block_map.h"
 
 namespace jitattn::kernels {
 namespace {
@@ -9,12 +8,8 @@ namespace {
 using attn::Input;
 using attn::Term;
 using tile::Expr;
-using tile::Primitives;
 using tile::Range;
 using tile::Variable;
-
-// Where a key's two bits are in its word.
-Expr ShiftOf(const Expr& key) { return key % kKeysInAMapWord / kMapBlock * 2; }
 
 // Calls `visit` with the part of `range` in each run of `size` that it touches.
 void ForEachRun(const Range& range, int size, const std::function<void(const Range&)>& visit) {
@@ -24,98 +19,73 @@ void ForEachRun(const Range& range, int size, const std::function<void(const Ran
   });
 }
 
-class MapRow {
+// The least range that holds all those that were added.
+class Hull {
  public:
-  MapRow(const Arguments& arguments, const WorkItem& item, const Term& mask)
-      : item_(item),
-        mask_(mask),
-        evaluate_(arguments, item, {mask}),
-        intervals_(arguments, item, mask, /*mapped=*/false) {}
-
-  void WriteWord(const Range& keys) const {
-    const Variable marks(Splat(Expr(0), target_.lanes_per_value()));
-    ForEachRun(keys, kMapBlock, [&](const Range& square) {
-      const auto mark = [&](const Expr& bits) {
-        marks.Set(marks.Get() | bits << ShiftOf(square.begin));
-      };
-      const Sight sight = intervals_.Of({item_.Heads(true), item_.rows, square});
-      If(
-          sight.may & Not(sight.must), [&] { mark(Survey(square)); },
-          [&] { mark(MarkFor(sight.may)); });
-    });
-    target_.InOneLane(target_.AcrossLanes(marks.Get(), std::bit_or<Expr>()), [&](const Expr& word) {
-      Store(word, item_.sequence.MapWord(item_.HeadOf(0), item_.rows.begin, keys.begin));
-    });
+  void Add(const Range& range, const Expr& counts) const {
+    begin_.Set(Select(counts, Min(begin_.Get(), range.begin), begin_.Get()));
+    end_.Set(Select(counts, Max(end_.Get(), range.end), end_.Get()));
   }
+  Range Get() const { return {begin_.Get(), end_.Get()}; }
 
  private:
-  static Expr MarkFor(const Expr& visible) { return Select(visible, kShowsAny & 3, kHidesAny & 3); }
-
-  // Tries every element, with the lanes along the keys. Those past an edge repeat it.
-  Expr Survey(const Range& keys) const {
-    const int width = std::min(lanes_, kMapBlock);
-    const Expr lane = target_.LaneIndex();
-    const Variable marks(Splat(Expr(0), target_.lanes_per_value()));
-    For(keys, width, [&](const Expr& first) {
-      Bindings of_key = Bind({{Input::kKey, Min(first + lane % width, keys.end - 1)}});
-      for (const Term& part : attn::PartsOf({mask_})) {
-        if (!part.DependsOn(Use(Input::kQuery))) evaluate_(part, of_key);
-      }
-      For(item_.rows, lanes_ / width, [&](const Expr& row) {
-        of_key.merge(Bind(
-            {{Input::kQuery, lanes_ > width ? Min(row + lane / width, item_.rows.end - 1) : row}}));
-        marks.Set(marks.Get() | MarkFor(evaluate_(mask_, of_key)));
-      });
-    });
-    return marks.Get();
-  }
-
-  Primitives& target_ = Primitives::Current();
-  const WorkItem& item_;
-  const Term& mask_;
-  const Evaluator evaluate_;
-  const Sparsity intervals_;
-  const int lanes_ = target_.warp_lanes();
+  Variable begin_{static_cast<int>(kMaxExtent)};
+  Variable end_{0};
 };
+
+RangeTree RowSpans(const Arguments& arguments, const WorkItem& item) {
+  return {arguments.RowSpans(), item.HeadOf(0), item.sequence.SideOf(/*keys=*/false), kWordLevel,
+          /*count=*/1};
+}
 
 }  // namespace
 
-Sparsity::Sparsity(const Arguments& arguments, const WorkItem& item, const Term& mask, bool mapped)
-    : item_(item),
-      mapped_(mapped),
+Bindings CornersOf(const Extent& block) {
+  return Bind({{Input::kHead, block.heads.begin},
+               {Input::kLastHead, block.heads.end - 1},
+               {Input::kQuery, block.queries.begin},
+               {Input::kLastQuery, block.queries.end - 1},
+               {Input::kKey, block.keys.begin},
+               {Input::kLastKey, block.keys.end - 1}});
+}
+
+Sparsity::Sparsity(const Arguments& arguments, const WorkItem& item, const Term& mask)
+    : arguments_(arguments),
+      item_(item),
+      mapped_(arguments.Has(Operand::kBlockMap)),
       by_head_(mask.DependsOn(Use(Input::kHead))),
-      tests_(TestsOverBlock(mapped ? attn::Bool(true) : mask)),
+      tests_(TestsOverBlock(mapped_ ? attn::Bool(true) : mask)),
       evaluate_(arguments, item, {tests_.may, tests_.must}) {}
 
-Expr Sparsity::Marks(const Extent& block) const {
-  const Variable marks(0);
-  const auto add = [&](const Expr& head) {
-    ForEachRun(block.queries, kMapBlock, [&](const Range& queries) {
-      ForEachRun(block.keys, kKeysInAMapWord, [&](const Range& keys) {
-        const Expr word =
-            LoadConstant(tile::kI32, item_.sequence.MapWord(head, queries.begin, keys.begin));
-        const Expr wanted = (-1 << ShiftOf(keys.begin)) & ((4 << ShiftOf(keys.end - 1)) - 1);
-        marks.Set(marks.Get() | (word & wanted));
-      });
+void Sparsity::ForEachRow(const Range& heads, const Range& queries,
+                          const std::function<void(const MapRow&)>& visit) const {
+  const auto of_head = [&](const Expr& head) {
+    ForEachRun(queries, kMapBlock, [&](const Range& run) {
+      visit({arguments_, item_.sequence.MapRow(head, run.begin)});
     });
   };
-  by_head_&& item_.packed() ? For(block.heads, 1, add) : add(block.heads.begin);
-  return marks.Get();
+  by_head_&& item_.packed() ? For(heads, 1, of_head) : of_head(heads.begin);
+}
+
+Range Sparsity::SpanOfRows(const Range& heads, const Range& queries) const {
+  const Hull keys;
+  // A sequence without keys has no rows in the map.
+  ForEachRow(heads, {queries.begin, Select(item_.sequence.key_count > 0, queries.end, 0)},
+             [&](const MapRow& row) { keys.Add(row.span(), row.span().begin < row.span().end); });
+  return keys.Get();
 }
 
 Sight Sparsity::Of(const Extent& block) const {
-  if (mapped_) {
-    const Expr marks =
-        Marks(item_.transposed() ? Extent{block.heads, block.keys, block.queries} : block);
-    return {(marks & kShowsAny) != 0, (marks & kHidesAny) == 0};
+  if (!mapped_) {
+    Bindings corners = CornersOf(block);
+    return {evaluate_(tests_.may, corners), evaluate_(tests_.must, corners)};
   }
-  Bindings corners = Bind({{Input::kHead, block.heads.begin},
-                           {Input::kLastHead, block.heads.end - 1},
-                           {Input::kQuery, block.queries.begin},
-                           {Input::kLastQuery, block.queries.end - 1},
-                           {Input::kKey, block.keys.begin},
-                           {Input::kLastKey, block.keys.end - 1}});
-  return {evaluate_(tests_.may, corners), evaluate_(tests_.must, corners)};
+  const bool turned = item_.transposed();
+  const Variable marks(0);
+  ForEachRow(block.heads, turned ? block.keys : block.queries, [&](const MapRow& row) {
+    marks.Set(marks.Get() | row.Marks(turned ? block.queries : block.keys));
+  });
+  return {(marks.Get() & kShowsAny) != 0, (marks.Get() & kHidesAny) == 0};
 }
 
 Range Sparsity::Trimmed(const Extent& block) const {
@@ -129,20 +99,25 @@ Range Sparsity::Trimmed(const Extent& block) const {
   return {begin.Get(), Min(end.Get(), block.keys.end)};
 }
 
-void WriteBlockMap(const Arguments& arguments, const Blueprint& blueprint, const Term& mask) {
-  Primitives& target = Primitives::Current();
-  const Blueprint squares = MapBlueprint(blueprint);
-  ForEachShare(arguments, squares, /*uneven=*/false, [&](const Share& share) {
-    const WorkItem item(arguments, share.item, squares);
-    const MapRow row(arguments, item, mask);
-    const Expr& keys = item.sequence.key_count;
-    target.ForEachWarp(blueprint.warps, [&] {
-      // A block may have more warps, which fetch.
-      If(item.exists() & (target.WarpIndex() < blueprint.warps), [&] {
-        tile::For(
-            {target.WarpIndex() * kKeysInAMapWord, keys}, blueprint.warps * kKeysInAMapWord,
-            [&](const Expr& first) { row.WriteWord({first, Min(first + kKeysInAMapWord, keys)}); });
-      });
+Range Sparsity::Reach(const Extent& item) const {
+  if (!mapped_) return item.keys;
+  if (!item_.transposed()) return SpanOfRows(item.heads, item.queries).Intersect(item.keys);
+  const Hull seers;
+  const auto judge = [&](const Range&, const std::vector<Ends>& spans) -> Sight {
+    return {(spans[0].low < item.queries.end) & (spans[0].high > item.queries.begin),
+            tile::Bool(false)};
+  };
+  RowSpans(arguments_, item_)
+      .Refine(item.keys, kWordLevel, {{0, kMaxExtent}}, judge,
+              [&](const Range& queries, const Sight& sight) { seers.Add(queries, sight.may); });
+  return seers.Get();
+}
+
+void Sparsity::WriteRowSpans() const {
+  If(tile::Primitives::Current().WarpIndex() == 0, [&] {
+    RowSpans(arguments_, item_).Write(item_.rows, [&](const Range& queries) {
+      const Range keys = SpanOfRows(item_.Heads(/*whole_block=*/true), queries);
+      return std::vector<Ends>{{keys.begin, keys.end}};
     });
   });
 }

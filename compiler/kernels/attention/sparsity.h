@@ -2,6 +2,8 @@
 #pragma once
 
 #include "compiler/kernels/attention/evaluator.h"
+#include "compiler/kernels/attention/map_row.h"
+#include "compiler/kernels/attention/range_tree.h"
 #include "ir/term/intervals.h"
 #include "ir/term/mask_bounds.h"
 
@@ -14,33 +16,35 @@ struct Extent {
   tile::Range keys;
 };
 
-struct Sight {
-  tile::Expr may;   // If false, every score is hidden.
-  tile::Expr must;  // If true, none is.
-};
+// The inputs of attn::BlockTests.
+Bindings CornersOf(const Extent& block);
 
 class Sparsity {
  public:
-  // `mapped` takes the block map's word in place of interval analysis.
-  Sparsity(const Arguments& arguments, const WorkItem& item, const attn::Term& mask, bool mapped);
+  // It takes the block map's word, if there is one, in place of interval analysis.
+  Sparsity(const Arguments& arguments, const WorkItem& item, const attn::Term& mask);
 
   // Whether any block could ever be skipped.
   bool skips() const { return mapped_ || !tests_.may.Is(attn::Bool(true)); }
   Sight Of(const Extent& block) const;
   // The block's keys, less whole hidden squares at either end.
   tile::Range Trimmed(const Extent& block) const;
+  // The keys of a whole work item, less long runs at either end that the block map hides.
+  tile::Range Reach(const Extent& item) const;
+  // For an item that is not transposed. A transposed one's Reach reads this, in a later launch.
+  void WriteRowSpans() const;
 
  private:
-  tile::Expr Marks(const Extent& block) const;
+  void ForEachRow(const tile::Range& heads, const tile::Range& queries,
+                  const std::function<void(const MapRow&)>& visit) const;
+  tile::Range SpanOfRows(const tile::Range& heads, const tile::Range& queries) const;
 
+  const Arguments& arguments_;
   const WorkItem& item_;
   const bool mapped_;
   const bool by_head_;
   const attn::BlockTests tests_;
   const Evaluator evaluate_;
 };
-
-// A launch of its own, in which each block writes one row of the map.
-void WriteBlockMap(const Arguments& arguments, const Blueprint& blueprint, const attn::Term& mask);
 
 }  // namespace jitattn::kernels

@@ -54,15 +54,19 @@ class HeadSteps {
         layout_(tiles_.ProductLayout(Axis::kStream, context.blueprint.block_k)),
         regions_(item_.transposed() ? Transposed(context.module.score()) : context.module.score(),
                  mask, arguments_, item_, layout_) {
+    if (arguments_.Has(Operand::kDBias) && held.of_scores)
+      d_bias_.emplace(arguments_, context.blueprint, item_, layout_);
     if (item_.transposed() || held.recounted) return;
     for (int i = 0; i < kStatistics; ++i) kept_.emplace_back(layout_.Without(Axis::kStream));
   }
 
   const WorkItem& item() const { return item_; }
   const Regions& regions() const { return regions_; }
+  const std::optional<DBiasSteps>& d_bias() const { return d_bias_; }
 
   void Start() const {
     regions_.Start();
+    if (d_bias_) d_bias_->Start();
     for (size_t i = 0; i < kept_.size(); ++i) {
       const Matrix all = item_.sequence.Statistics(static_cast<Statistic>(i), head_);
       kept_[i].Set(Gather(all.At(item_.rows.begin, 0).WithRows({0, item_.rows.size()}),
@@ -93,9 +97,7 @@ class HeadSteps {
     Tile gradient =
         Tile::Map({of_weights, weights, OfQueries(Statistic::kDelta, block)},
                   [gain = output_scale_](Values x) { return Fma(x[0], gain, 0.0F - x[2]) * x[1]; });
-    if (arguments_.Has(Operand::kDBias) && !item_.transposed()) {
-      tiles_.Store(gradient, item_.ScoreRows(Operand::kDBias, block.first, block.keys));
-    }
+    if (d_bias_) d_bias_->Add(gradient, block);
     if (slope) {
       // A hidden score's slope may be anything.
       gradient = Tile::Map({gradient, weights, *slope},
@@ -134,11 +136,12 @@ class HeadSteps {
   const tile::Layout layout_;
   const Regions regions_;
   std::vector<TileVariable> kept_;
+  std::optional<DBiasSteps> d_bias_;
 };
 
 class Pass {
  public:
-  Pass(const KernelContext& context, const Wanted& wanted, Held& held)
+  Pass(const KernelContext& context, const Wanted& wanted, const Expr& index, Held& held)
       : context_{context.module,
                  context.blueprint,
                  context.target,
@@ -146,8 +149,8 @@ class Pass {
                  context.mask},
         wanted_(wanted),
         mask_(wanted.transposed ? Transposed(context.mask) : context.mask),
-        item_(context_.arguments, context.target.BlockIndex(), context.blueprint,
-              wanted.transposed),
+        index_(index),
+        item_(context_.arguments, index, context.blueprint, wanted.transposed),
         held_(held) {}
 
   void Run() {
@@ -171,7 +174,7 @@ class Pass {
 
  private:
   // Each stage reads the arguments anew, so that the other stages' hold no registers.
-  Pass Afresh() const { return {context_, wanted_, held_}; }
+  Pass Afresh() const { return {context_, wanted_, index_, held_}; }
 
   Operand Side(Operand of_queries, Operand of_keys) const {
     return wanted_.transposed ? of_keys : of_queries;
@@ -221,6 +224,7 @@ class Pass {
         });
       });
     });
+    if (steps.d_bias()) ForEachWarp([&] { steps.d_bias()->Finish(); });
   }
 
   void Write() const {
@@ -249,6 +253,7 @@ class Pass {
   tile::SequentialTiles& tiles_ = *std::get<tile::SequentialTiles*>(context_.target.tiles().loop());
   const Wanted wanted_;
   const attn::MaskBounds mask_;
+  const Expr index_;
   const WorkItem item_;
   Held& held_;
 };
@@ -278,17 +283,31 @@ void EmitBackward(const KernelContext& context) {
   const bool fused = context.blueprint.fused != 0;
   const auto in = [&](Phase phase, const Wanted& wanted, const std::function<void()>& otherwise) {
     Held held;
-    If(context.arguments.InPhase(phase), [&] { Pass(context, wanted, held).Run(); }, otherwise);
+    const auto run = [&] {
+      if (!wanted.of_scores || !context.arguments.Has(Operand::kDBias))
+        return Pass(context, wanted, context.target.BlockIndex(), held).Run();
+      ForEachItemOfDBias(context, wanted.transposed, [&](const Expr& index) {
+        Pass(context, wanted, index, held).Run();
+        std::get<tile::SequentialTiles*>(context.target.tiles().loop())->Settle();
+      });
+    };
+    If(context.arguments.InPhase(phase), run, otherwise);
   };
   const auto recount = [&](const RowVariables& rows) {
     Held held{.recounted = rows};
-    Pass(context, {}, held).Recount();
+    Pass(context, {}, context.target.BlockIndex(), held).Recount();
   };
   const auto prepare = [&] {
     const Arguments& arguments = context.arguments;
+    const auto statistics = [&] { WriteStatistics(context, recount); };
+    if (!arguments.Has(Operand::kDBias)) return statistics();
     If(
-        arguments.Has(Operand::kDBias) ? arguments.InPhase(Phase::kClear) : tile::Bool(false),
-        [&] { ClearDBias(arguments, context.target); }, [&] { WriteStatistics(context, recount); });
+        arguments.InPhase(Phase::kClear), [&] { ClearDBias(arguments, context.target); },
+        [&] {
+          If(
+              arguments.InPhase(Phase::kSum), [&] { SumDBias(arguments, context.target); },
+              statistics);
+        });
   };
   in(Phase::kMain, {.transposed = false, .of_scores = true}, [&] {
     in(Phase::kKeys, {.transposed = true, .of_scores = true, .of_values = fused}, [&] {

@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "compiler/kernels/attention/work_item.h"
+#include "compiler/kernels/attention/sparsity.h"
 #include "compiler/tile/math.h"
 #include "compiler/tile/tile_kind.h"
 
@@ -114,6 +114,8 @@ void WriteStatistics(const KernelContext& context,
   const Arguments& arguments = context.arguments;
   const WorkItem item(arguments, target.BlockIndex(), context.blueprint);
   If(item.exists(), [&] {
+    if (arguments.Has(Operand::kBlockMap))
+      Sparsity(arguments, item, context.mask.rest).WriteRowSpans();
     const RowVariables rows(target.tiles().ProductLayout(Axis::kStream, context.blueprint.block_k));
     target.ForEachWarp(item.BusyWarps(), [&] { rows.Start(); });
     If(AnyIsCoarse(item.QueryRows(Operand::kLse), arguments.signature()), [&] { recount(rows); });

@@ -1,4 +1,4 @@
-"""The gradients of bias and sinks, which the kernel leaves for us to sum to their shapes."""
+"""Room for the gradients of bias and sinks, and the way from there to their inputs' shapes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,10 +13,6 @@ def _shape(value: Any) -> tuple[int, ...]:
     return tuple(value.shape if hasattr(value, "shape") else np.shape(value))
 
 
-def _longest(offsets: Any) -> int:
-    return int(np.diff(offsets.tolist() if hasattr(offsets, "tolist") else offsets).max(initial=0))
-
-
 def room_for(name: str, q: Any, k: Any, options: Mapping[str, Any]) -> Any:
     if name not in ("bias", "sinks"):
         raise InvalidArgument(f"grads has {name!r}; use 'bias' or 'sinks'")
@@ -28,14 +24,13 @@ def room_for(name: str, q: Any, k: Any, options: Mapping[str, Any]) -> Any:
         if ragged and len(own) > 1:
             raise InvalidArgument("a ragged batch gives the gradient of sinks only as [Hq]")
         return arrays.empty(q, _shape(options["lse"]), "f32")
-    shape = _shape(q)[:3] + _shape(k)[2:3]
+    shape = (1, 1, 1, 1, *own)[-4:]
+    # The kernel sums over no empty dim, since it may not run at all.
     if ragged:
-        reach = [
-            n if n > 1 else _longest(each)
-            for n, each in zip((1, 1, *own)[-2:], offsets, strict=True)
-        ]
-        shape = (_shape(offsets[0])[0] - 1, *_shape(q)[1:2], *reach)
-    return arrays.empty(q, shape, "f32")
+        whole = (_shape(offsets[0])[0] - 1, *_shape(q)[1:2], *shape[2:])
+    else:
+        whole = _shape(q)[:3] + _shape(k)[2:3]
+    return arrays.empty(q, tuple(map(min, shape, whole)), "f32")
 
 
 def reduced(name: str, gradient: Any, primal: Any) -> Any:

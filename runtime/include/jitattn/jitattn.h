@@ -170,9 +170,9 @@ typedef struct jitattn_attention_args {
   /* With d_out, this is the backward pass of the call above, whose out and lse are then read. */
   const DLTensor *d_out, *d_lse;
   const DLTensor *d_q, *d_k, *d_v; /* Written. */
-  /* Optional, f32, and for the caller to sum over whatever dims the bias or the sinks lack. */
-  const DLTensor* d_bias;  /* [B, Hq, Sq, Sk]. */
-  const DLTensor* d_sinks; /* Shaped as lse. */
+  /* Optional, and f32. */
+  const DLTensor* d_bias;  /* [B, Hq, Sq, Sk], or summed over each dim that is given as 1. */
+  const DLTensor* d_sinks; /* Shaped as lse, for the caller to sum. */
 
   jitattn_lend_workspace lend_workspace; /* Optional. A plan's run does not use it. */
   void* lender;                          /* Its first argument. */
