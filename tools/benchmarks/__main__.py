@@ -13,7 +13,7 @@ PARTS = {
     "training": "forward plus backward against PyTorch",
     "matmul": "the tiled matmul against PyTorch",
     "models": "pretrained models against eager attention and SDPA; downloads 2 GB",
-    "scaling": "the share of the FMA peak; two threads; ten times the length",
+    "scaling": "the share of the FMA peak; two threads; ten times the length, batch or sequences",
     "triton_race": "GPU instruction counts and compile times against Triton's",
     "tuner": "the tuner's search against an exhaustive one",
     "overheads": "the cost of a first, a warm and a repeated call",

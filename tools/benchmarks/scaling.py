@@ -1,4 +1,4 @@
-"""The share of the FMA peak, and how speed scales with threads and with length."""
+"""The share of the FMA peak, and how speed scales with threads and with size."""
 
 import argparse
 import statistics
@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 import jitattn
+from benchmarks import growth
 from benchmarks.problems import DTYPES, Shape
 from benchmarks.timing import interleave, ratio
 
@@ -54,3 +55,4 @@ def main(_: argparse.Namespace) -> None:
         {str(each.sq): on_threads(threads, each, "f32") for each in (short, long)}, 7
     )
     print(f"FLOP/s at 20,000 tokens over that at 2,000: {ratio(*samples.values()):.2f}")
+    growth.report()
