@@ -161,7 +161,7 @@ void AttentionGrid::AddBackward(LaunchPlan& plan, AttentionKernelArgs args, doub
   args.statistics.strides = {signature.IsRagged(Operand::kQ) ? 0 : args.heads * head, head,
                              kStatistics};
   const TensorArg d_bias = args.tensors[Operand::kDBias];
-  const std::array<int32_t, 4> own = args.d_bias_extents;
+  const std::array<int32_t, 4> own = BiasSums::OwnExtents(signature, args);
   const bool has_copies = bias_ && bias_->copies_bytes() > 0;
   if (bias_) args.d_bias_extents = bias_->extents();
   if (has_copies) {
@@ -187,9 +187,8 @@ void AttentionGrid::AddBackward(LaunchPlan& plan, AttentionKernelArgs args, doub
   args.phase = Phase::kSum;
   std::copy_n(args.d_bias_extents.begin(), 3, args.bias.copies_extents.begin());
   args.tensors[Operand::kDBias] = d_bias;
-  args.d_bias_extents = {std::min(own[0], args.batch), std::min(own[1], args.heads), own[2],
-                         own[3]};
-  const auto [entries, heads, rows, columns] = args.d_bias_extents;
+  args.d_bias_extents = own;
+  const auto [entries, heads, rows, columns] = own;
   Add(plan, args, CeilDiv(int64_t{entries} * heads * rows * columns, kSummedRun), work);
 }
 

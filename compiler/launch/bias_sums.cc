@@ -16,9 +16,18 @@ constexpr int kMostSpareCopies = 1024;
 
 }  // namespace
 
+std::array<int32_t, 4> BiasSums::OwnExtents(const AttentionSignature& signature,
+                                            const AttentionKernelArgs& args) {
+  const auto [batch, heads, queries, keys] = args.d_bias_extents;
+  const bool ragged = signature.IsRagged(Operand::kQ);
+  return {std::min(batch, args.batch), std::min(heads, args.heads),
+          ragged ? queries : std::min(queries, args.queries),
+          ragged ? keys : std::min(keys, args.keys)};
+}
+
 BiasSums::BiasSums(const AttentionSignature& signature, const AttentionKernelArgs& args,
                    const Blueprint& blueprint, int cores) {
-  const auto [own_batch, own_heads, own_queries, own_keys] = args.d_bias_extents;
+  const auto [own_batch, own_heads, own_queries, own_keys] = OwnExtents(signature, args);
   const bool over_batch = own_batch == 1 && args.batch > 1;
   const bool over_heads = own_heads == 1 && args.heads > 1;
   const bool over_queries = own_queries == 1 && args.queries > 1;
@@ -33,8 +42,7 @@ BiasSums::BiasSums(const AttentionSignature& signature, const AttentionKernelArg
                                           : BiasTask::kStore;
   args_.shares_heads = over_heads ? 1 : 0;
   args_.folds_rows = folds_rows ? 1 : 0;
-  extents_ = {std::min(own_batch, args.batch), std::min(own_heads, args.heads), own_queries,
-              own_keys};
+  extents_ = {own_batch, own_heads, own_queries, own_keys};
 
   const int64_t wanted = int64_t{kBlocksForACore} * cores;
   const int64_t slots = items.slots * items.entries;
@@ -54,8 +62,9 @@ BiasSums::BiasSums(const AttentionSignature& signature, const AttentionKernelArg
   const int64_t spare = int64_t{kSpareFloatsForARow} * args.heads * items.entries *
                         (transposed ? args.keys : args.queries);
   const int64_t own_blocks = (over_batch ? ways : slots) * (over_heads ? 1 : items.heads);
+  const int64_t fill = CeilDiv(wanted, std::max<int64_t>(own_blocks, 1));
   const int64_t copies =
-      std::max(CeilDiv(wanted, std::max<int64_t>(own_blocks, 1)),
+      std::max(fill,
                std::min<int64_t>(spare / std::max<int64_t>(size, 1),
                                  kMostSpareCopies / (folds_rows ? items.size : 1)));
   const auto evenly = [](int64_t count, int64_t most) {
@@ -83,7 +92,7 @@ BiasSums::BiasSums(const AttentionSignature& signature, const AttentionKernelArg
   const double to_fill = 2.0 * wanted * items.size * (transposed ? 1 : own_keys);
   const double unshared = 1.0 * size * (over_batch ? units : 1) * (over_heads ? items.heads : 1);
   if (over_batch || over_heads) {
-    const double most = std::min(std::max<double>(to_fill, spare), unshared);
+    const double most = std::min(std::max({to_fill, 1.0 * spare, fill > 1 ? 1.0 * fill * size : 0}), unshared);
     most_bytes_ = static_cast<size_t>(most) * sizeof(float);
   }
   most_bytes_ = std::max(most_bytes_, copies_bytes_);

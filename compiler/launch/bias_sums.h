@@ -16,6 +16,10 @@ class BiasSums {
   BiasSums(const AttentionSignature& signature, const AttentionKernelArgs& args,
            const Blueprint& blueprint, int cores);
 
+  // Those of d_bias, or of its part if the launch is a trial on part of a call.
+  static std::array<int32_t, 4> OwnExtents(const AttentionSignature& signature,
+                                           const AttentionKernelArgs& args);
+
   // The launch that finds it, and that launch's share of the arguments.
   Phase phase() const { return phase_; }
   const BiasArgs& args() const { return args_; }

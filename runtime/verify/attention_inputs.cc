@@ -146,7 +146,7 @@ void AttentionInputs::MakeBlockMap(Workbench& bench) {
   const Index extents = MapExtents(problem_, args_);
   const int64_t words = extents[3];
   args_.map.words = words - kMapHeaderWords;
-  std::array<int64_t, kMapHeaderWords> header = {0, problem_.keys, kSquareLevel};
+  std::array<int64_t, kMapHeaderWords> header = {0, keys_.longest(), kSquareLevel};
   while (WordsOver(header[kSpanEnd], header[kSquareBits]) > args_.map.words) ++header[kSquareBits];
   const SampleTensor& map = tensors_[Operand::kBlockMap].emplace(
       SampleTensor::Form{Name(Operand::kBlockMap), DType::kI32, extents, MapStrides(extents)},

@@ -1,8 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "compiler/launch/attention_grid.h"
 #include "ir/problem/problem_text.h"
 #include "runtime/devices/cpu/kept_workspace.h"
+#include "support/integers.h"
 
 namespace jitattn {
 namespace {
@@ -93,6 +96,34 @@ TEST(Workspace, TheGradientOfABroadcastBiasTakesLinearMemory) {
             << "pattern " << pattern << " on " << cores << " cores";
       }
     }
+  }
+}
+
+// The tuner times parts of a call in the whole call's workspace.
+TEST(Workspace, ThatOfACallServesAnyPartOfIt) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  for (int round = 0; round < 5000; ++round) {
+    const bool ragged = round % 2 == 0;
+    const int queries = up_to(round % 3 == 0 ? 50 : 5000);
+    const int keys = up_to(5000);
+    const Attention whole = std::get<Attention>(ParseProblem(
+        Format(R"(op=backward,d=64,b={},h={},sq={},sk={},bias=f32,d_bias=f32,{}{})", up_to(20),
+               up_to(14), queries, keys, ragged ? "cu_seqlens_q=i32,cu_seqlens_k=i32," : "",
+               R"(mask_mod="t[b, q] == t[h, kv]",tables="t=i32:2")")));
+    AttentionKernelArgs args;
+    SetDims(whole, args);
+    args.d_bias_extents = {args.batch, args.heads, queries, keys};
+    for (int32_t& extent : args.d_bias_extents) extent = up_to(2) == 1 ? 1 : extent;
+    const int cores = up_to(140);
+    const size_t room = AttentionGrid(whole, args, kBlueprint, cores).most_workspace_bytes();
+    args.heads = args.kv_heads = up_to(args.heads);
+    if (!ragged) {
+      args.batch = up_to(args.batch);
+      args.queries = CeilDiv(queries, up_to(8));
+      args.keys = CeilDiv(keys, up_to(8));
+    }
+    ASSERT_LE(AttentionGrid(whole, args, kBlueprint, cores).workspace_bytes(), room) << round;
   }
 }
 
