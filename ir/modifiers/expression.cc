@@ -14,6 +14,8 @@
 namespace jitattn::attn {
 namespace {
 
+using Terms = std::vector<Term>;
+
 constexpr std::string_view kSpace = " \t\r\n";
 
 bool StartsNumber(std::string_view text) {
@@ -79,7 +81,8 @@ Term NumberIn(std::string_view token) {
 // Reads from the front. What it throws concerns the token at `blamed()`.
 class Parser {
  public:
-  Parser(std::string_view text, Scope scope) : text_(text), scope_(std::move(scope)) {
+  Parser(std::string_view text, Scope scope, const Reviser& revise)
+      : text_(text), scope_(std::move(scope)), revise_(revise) {
     scope_.insert(
         {{"true", Bool(true)}, {"false", Bool(false)}, {"inf", INFINITY}, {"INFINITY", INFINITY}});
     MoveTo(0);
@@ -112,7 +115,8 @@ class Parser {
   std::string_view Next() {
     const std::string_view token = token_;
     blamed_ = at_;
-    MoveTo(at_ + token.size());
+    taken_ = at_ + token.size();
+    MoveTo(taken_);
     return Respelled(token);
   }
   bool Take(std::string_view token) { return token_ == token && !Next().empty(); }
@@ -145,6 +149,29 @@ class Parser {
     return term;
   }
 
+  // Its text runs from `start` to the last token taken.
+  void AddOperand(Application& application, const Term& operand, size_t start) const {
+    application.operands.push_back(operand);
+    application.texts.push_back(text_.substr(start, taken_ - start));
+  }
+
+  template <typename Build>
+  Term Applied(size_t place, const Application& application, Build build) {
+    return At(place, [&] {
+      const Term result = build(application.operands);
+      return revise_ ? build(revise_(application, result)) : result;
+    });
+  }
+
+  Term Called(size_t place, const Application& call) {
+    return Applied(place, call, [&](const Terms& x) { return CallFunction(call.name, x); });
+  }
+
+  void TakeOperand(Application& application) {
+    const size_t start = at_;
+    AddOperand(application, Conditional(), start);
+  }
+
   bool TakeDefinition() {
     const size_t start = at_;
     const std::string_view name = Next();
@@ -171,26 +198,35 @@ class Parser {
 
   Term Conditional() {
     return Nested([&] {
+      const size_t start = at_;
       Term condition = Infix(1);
+      if (token_ != "?") return condition;
+      Application choice{"where"};
+      AddOperand(choice, condition, start);
       const size_t place = at_;
-      if (!Take("?")) return condition;
-      const Term yes = Conditional();
+      Next();
+      TakeOperand(choice);
       Expect(":");
-      const Term no = Conditional();
-      return At(place, [&] { return CallFunction("where", {condition, yes, no}); });
+      TakeOperand(choice);
+      return Called(place, choice);
     });
   }
 
   Term Infix(int least) {
+    const size_t start = at_;
     Term left = Prefixed();
     for (int previous = 0, level = 0; (level = Precedence(Respelled(token_))) >= least;
          previous = level) {
       const size_t place = at_;
-      const std::string_view name = Next();
+      Application infix;
+      AddOperand(infix, left, start);
+      infix.name = Next();
       Require(level != kOrdering || previous != kOrdering,
               "comparisons do not chain; join them with &&");
-      const Term right = Infix(level + 1);
-      left = At(place, [&] { return ApplyInfix(name, left, right); });
+      const size_t right = at_;
+      AddOperand(infix, Infix(level + 1), right);
+      left =
+          Applied(place, infix, [&](const Terms& x) { return ApplyInfix(infix.name, x[0], x[1]); });
     }
     return left;
   }
@@ -224,12 +260,12 @@ class Parser {
     if (!IsIdentifier(token_)) Unexpected("a value");
     const std::string_view name = Next();
     if (Take("(")) {
-      std::vector<Term> arguments;
+      Application call{name};
       do {
-        arguments.push_back(Conditional());
+        TakeOperand(call);
       } while (Take(","));
       Expect(")");
-      return At(place, [&] { return CallFunction(name, arguments); });
+      return Called(place, call);
     }
     Term named = Named(name);
     const bool is_table = named->type == TermType::kTable;
@@ -248,16 +284,16 @@ class Parser {
   }
 
   Term Indexed(std::string_view name, const Term& table, size_t place) {
-    std::vector<Term> indices;
+    Application indexing{"[]"};
     while (Take("[")) {
       do {
         const size_t start = at_;
         const Term index = Conditional();
-        indices.push_back(At(start, [&] { return AsInteger(index); }));
+        AddOperand(indexing, At(start, [&] { return AsInteger(index); }), start);
       } while (Take(","));
       Expect("]");
     }
-    return At(place, [&] {
+    return Applied(place, indexing, [&](const Terms& indices) {
       Require(std::ssize(indices) == table->rank, "{} takes {} ind{}, not {}", name, table->rank,
               table->rank == 1 ? "ex" : "ices", indices.size());
       return Lookup(table, indices);
@@ -266,7 +302,9 @@ class Parser {
 
   std::string_view text_;
   Scope scope_;
+  const Reviser& revise_;
   size_t at_ = 0;
+  size_t taken_ = 0;  // The end of the token before.
   std::string_view token_;
   size_t blamed_ = 0;
   int nesting_ = 0;
@@ -293,10 +331,11 @@ bool IsIdentifier(std::string_view text) {
          std::ranges::all_of(text, IsWordCharacter);
 }
 
-Term ParseExpression(std::string_view what, std::string_view text, Scope scope, TermType result) {
+Term ParseExpression(std::string_view what, std::string_view text, Scope scope, TermType result,
+                     const Reviser& revise) {
   Require(text.size() <= kLongestExpression, "{} has {} characters; the limit is {}", what,
           text.size(), kLongestExpression);
-  Parser parser(text, std::move(scope));
+  Parser parser(text, std::move(scope), revise);
   try {
     return parser.Whole(result);
   } catch (const Error& error) {

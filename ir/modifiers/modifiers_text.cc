@@ -7,7 +7,7 @@
 #include <bit>
 #include <charconv>
 
-#include "ir/modifiers/modifiers.h"
+#include "ir/modifiers/source.h"
 #include "support/error.h"
 
 namespace jitattn {
@@ -23,12 +23,46 @@ std::optional<float> ParseFloat(std::string_view text) {
   return error == std::errc() && end == last ? std::optional(value) : std::nullopt;
 }
 
+std::string NumberText(DType dtype, int32_t bits) {
+  if (dtype == DType::kI32) return Format("{}", bits);
+  const std::string real = Format("{}", std::bit_cast<float>(bits));
+  return real.find_first_not_of("-0123456789") == std::string::npos ? real + ".0" : real;
+}
+
 std::string EntryText(const Declaration<std::string>& declared, int32_t bits) {
   if (declared.rank >= 0)
     return Format("{}={}:{}", declared.name, Name(declared.dtype), declared.rank);
-  if (declared.dtype == DType::kI32) return Format("{}={}", declared.name, bits);
-  const std::string real = Format("{}", std::bit_cast<float>(bits));
-  return Format("{}={}{}", declared.name, real, ParseInteger(real) ? ".0" : "");
+  return Format("{}={}", declared.name, NumberText(declared.dtype, bits));
+}
+
+// With this problem's values for the literals that have become numbers.
+std::string Respelled(std::string_view expression, std::span<const Modifiers::Spelling> spellings,
+                      const Attention& problem) {
+  std::string text;
+  size_t copied = 0;
+  for (const auto& [begin, end, number, bits] : spellings) {
+    if (begin < copied || problem.numbers[number] == bits) continue;
+    text += expression.substr(copied, begin - copied);
+    const std::string value =
+        NumberText(problem.modifiers->numbers[number].dtype, problem.numbers[number]);
+    text += expression[begin] == '(' ? Format("({})", value) : value;
+    copied = end;
+  }
+  return text += expression.substr(copied);
+}
+
+ModifierText<std::string> ScoreText(const Attention& problem) {
+  const auto& [expression, code] = problem.modifiers->score_text;
+  return {Respelled(expression, problem.modifiers->score_spellings, problem), code};
+}
+
+ModifierText<std::string> MaskText(const Attention& problem) {
+  const auto& [expression, code] = problem.modifiers->mask_text;
+  return {Respelled(expression, problem.modifiers->mask_spellings, problem), code};
+}
+
+std::string KeyText(const Modifiers& modifiers) {
+  return Format(",modifiers={:016x}{:016x}", modifiers.score->hash, modifiers.mask->hash);
 }
 
 // Returns a number's bits.
@@ -61,23 +95,42 @@ bool IsModifierKey(std::string_view key) { return std::ranges::count(kTextKeys, 
 std::string ModifiersText(const Attention& problem) {
   const Modifiers* modifiers = problem.modifiers;
   if (modifiers == nullptr) return "";
-  if (modifiers == modifiers->canonical)
-    return Format(",modifiers={:016x}{:016x}", modifiers->score->hash, modifiers->mask->hash);
+  if (modifiers == modifiers->canonical) return KeyText(*modifiers);
   std::vector<std::string> entries;
-  entries.reserve(modifiers->numbers.size());
-  for (const auto& declared : modifiers->numbers)
-    entries.push_back(EntryText(declared, problem.numbers[entries.size()]));
+  for (size_t i = 0; i < modifiers->numbers.size(); ++i) {
+    if (!modifiers->numbers[i].name.empty())
+      entries.push_back(EntryText(modifiers->numbers[i], problem.numbers[i]));
+  }
   for (const auto* more : {&modifiers->tables, &modifiers->idle}) {
     for (const auto& declared : *more) entries.push_back(EntryText(declared, 0));
   }
-  const std::array values = {modifiers->score_text.expression, modifiers->score_text.code,
-                             modifiers->mask_text.expression, modifiers->mask_text.code,
+  const ModifierText<std::string> score = ScoreText(problem);
+  const ModifierText<std::string> mask = MaskText(problem);
+  const std::array values = {score.expression, score.code, mask.expression, mask.code,
                              absl::StrJoin(entries, " ")};
   std::string text;
   for (size_t i = 0; i < values.size(); ++i) {
     if (!values[i].empty()) text += Format(",{}={}", kTextKeys[i], Quoted(values[i]));
   }
   return problem.visible == 1 ? text : Format("{},visible={}", text, problem.visible);
+}
+
+std::optional<std::string> KeyTextOfLiterals(const Attention& problem) {
+  const Modifiers* modifiers = problem.modifiers;
+  if (modifiers == nullptr ||
+      (modifiers->score_spellings.empty() && modifiers->mask_spellings.empty()))
+    return std::nullopt;
+  std::vector<Declaration<std::string_view>> declarations;
+  for (const auto* each : {&modifiers->tables, &modifiers->numbers, &modifiers->idle}) {
+    for (const auto& [name, dtype, rank] : *each) {
+      if (!name.empty()) declarations.push_back({name, dtype, rank});
+    }
+  }
+  const ModifierText<std::string> score = ScoreText(problem);
+  const ModifierText<std::string> mask = MaskText(problem);
+  const Modifiers::Source source{
+      {score.expression, score.code}, {mask.expression, mask.code}, declarations};
+  return KeyText(Parse(source, std::nullopt).modifiers);
 }
 
 void ReadModifiers(const std::function<const Field*(const std::string&)>& find,
@@ -102,12 +155,14 @@ void ReadModifiers(const std::function<const Field*(const std::string&)>& find,
   if (!(share >= 0 && share <= 1))
     Refuse("{}: visible is '{}'; use a share from 0 to 1", visible->list, visible->value);
   if (std::ranges::all_of(std::span(texts).first(4), &std::string_view::empty)) return;
-  const Modifiers* modifiers =
-      Modifiers::Of({{texts[0], texts[1]}, {texts[2], texts[3]}, declarations});
-  if (modifiers == nullptr) return;
-  modifiers->AddTo(problem);
-  for (size_t i = 0; i < modifiers->numbers.size(); ++i)
-    problem.numbers[i] = bits.at(modifiers->numbers[i].name);
+  const auto in_use =
+      ModifiersInUse::Of({{texts[0], texts[1]}, {texts[2], texts[3]}, declarations});
+  if (in_use.modifiers == nullptr) return;
+  in_use.AddTo(problem);
+  for (size_t i = 0; i < in_use.modifiers->numbers.size(); ++i) {
+    const std::string& name = in_use.modifiers->numbers[i].name;
+    if (!name.empty()) problem.numbers[i] = bits.at(name);
+  }
   if (problem.has_map()) problem.visible = share;
 }
 

@@ -107,12 +107,13 @@ void BindModifiers(const jitattn_attention_args& given, Attention& problem,
   for (size_t i = 0; i < declarations.size(); ++i)
     declarations[i] = DeclarationOf(TableAt(given, i), *given.q);
   const ForkDelay delay;
-  const Modifiers* modifiers = Modifiers::Of({{TextOf(given.score_mod), TextOf(given.score_code)},
-                                              {TextOf(given.mask_mod), TextOf(given.mask_code)},
-                                              declarations});
+  const auto in_use = ModifiersInUse::Of({{TextOf(given.score_mod), TextOf(given.score_code)},
+                                          {TextOf(given.mask_mod), TextOf(given.mask_code)},
+                                          declarations});
+  const Modifiers* modifiers = in_use.modifiers;
   // With no keys there is nothing to modify, and the tables may be empty.
   if (modifiers == nullptr || args.keys == 0) return;
-  modifiers->AddTo(problem);
+  in_use.AddTo(problem);
 
   const auto named = [&](const Declaration<std::string>& wanted) {
     const auto found =
@@ -122,7 +123,9 @@ void BindModifiers(const jitattn_attention_args& given, Attention& problem,
   for (int i = 0; i < std::ssize(modifiers->tables); ++i)
     BindTable(named(modifiers->tables[i]), i, problem, args);
   for (size_t i = 0; i < modifiers->numbers.size(); ++i) {
-    args.numbers[i] = problem.numbers[i] = BitsOf(named(modifiers->numbers[i]));
+    const Declaration<std::string>& number = modifiers->numbers[i];
+    if (!number.name.empty()) problem.numbers[i] = BitsOf(named(number));
+    args.numbers[i] = problem.numbers[i];
   }
   if (problem.has_map() && given.block_map != nullptr)
     BindBlockMap(*given.block_map, *given.q, problem, args);

@@ -6,6 +6,7 @@
 
 #include "autotune/search/slice.h"
 #include "compiler/legality.h"
+#include "ir/modifiers/literal_key.h"
 #include "ir/problem/key.h"
 #include "ir/problem/problem_text.h"
 #include "runtime/verify/rehearsal.h"
@@ -77,6 +78,8 @@ std::optional<Tuner::Stored> Tuner::Find(Device& device, const Problem& problem)
     }
   }
   if (!tuning) tuning = cache_.FindTuning(device.id(), key);
+  if (const auto literal = tuning ? std::nullopt : LiteralKeyOf(problem))
+    tuning = cache_.FindTuning(device.id(), *literal);
   if (!tuning) return std::nullopt;
   const auto blueprint = Usable(tuning->blueprint, problem, device.target(), log_);
   if (!blueprint || kernels_.Faults(device, problem).contains(ToText(*blueprint)))

@@ -11,6 +11,8 @@ import torch
 from reference import assert_accurate, random_qkv
 from safetensors.torch import save_file
 
+from operations.shell import sql
+
 MASK = "Doc[b, q] == Doc[b, kv] &&\n q - kv < w"
 CODE = "return score * __expf(-0.01f * (q - kv));"
 
@@ -39,6 +41,43 @@ def test_run_record_tune_and_use(shell):
     shell.text(f"bench --problem {shlex.quote(problem)} --csv out.csv")
     checked = shell.json("check --problems out.csv")["problems"][0]
     assert (checked["problem"], checked["passed"]) == (problem, True)
+
+
+def test_a_measurement_that_was_keyed_by_its_literals_is_listed_merged_and_used(shell):
+    problem = "--problem 'sq=64,d=8,mask_mod=q - kv < {},score_mod=score * 0.5'"
+    key = "b=1,h=1,hkv=1,sq=64,sk=64,d=8,dv=8,dtype=f32,modifiers=857e2f48d6fad70b1224d7643a9e1d37"
+    tuned = shell.json(f"tune {problem.format(20)} --cache old")
+    assert tuned["key"] != key
+    sql("old", "UPDATE tunings SET key = ?", key)
+    shell.text("cache merge old --out cache.sqlite")
+    assert key in [entry["key"] for entry in shell.entries()]
+    report = shell.json(f"explain {problem.format(20)}")
+    assert (report["source"], report["blueprint"]) == ("cache", tuned["blueprint"])
+    assert shell.json(f"explain {problem.format(21)}")["source"] == "predicted"
+
+
+LONG_LIFE = """
+import resource, numpy as np, jitattn
+x = np.zeros((1, 1, 1, 8), np.float32)
+def kib_after(texts):
+    for text in texts:
+        jitattn.block_map(x, x, x, mask_mod=text)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+step = "kv <= q + {0} && kv / {0} < q".format
+early = kib_after(map(step, range(5000)))
+print(kib_after(map(step, range(5000, 25000))) - early)
+try:
+    kib_after(f"x{n} = q; kv <= x{n}" for n in range(2**16))
+except jitattn.InvalidArgument as error:
+    print(error)
+kib_after([step(10**6)])
+"""
+
+
+def test_changing_numbers_takes_no_memory_and_other_changes_have_a_limit(shell):
+    growth, refusal = shell.run(sys.executable, "-c", LONG_LIFE).splitlines()
+    assert int(growth) < 512
+    assert "65536 different modifiers, which is the limit" in refusal
 
 
 def test_dump_takes_the_dialects_text(shell):

@@ -182,7 +182,7 @@ TEST(Plan, TakesModifiersAndABlockMapWithoutAllocating) {
   EXPECT_THAT(longer.out(), testing::Each(0));
   run();
   EXPECT_TRUE(Near(longer.out(), Expected(400)));
-  longer.args.mask_mod = "keep[kv] > h - 3";
+  longer.args.mask_mod = "keep[kv] >= h - 2";
   EXPECT_THAT(ErrorOf(run), HasSubstr("the plan is for calls like"));
 }
 
