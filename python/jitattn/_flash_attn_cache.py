@@ -1,7 +1,8 @@
 """FlashAttention's KV cache, seen as pages: a row of a plain cache is one large page."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -9,6 +10,11 @@ from torch import Tensor
 
 from jitattn._errors import InvalidArgument
 from jitattn._pytorch.tensor_checks import is_readable
+
+Result = tuple[Tensor, Tensor]
+Attention = Callable[[Tensor, Tensor, dict[str, Any]], Result]
+
+_MOST_PAGES = 2**30 - 1
 
 
 def _require_below(name: str, values: Tensor, limit: int) -> None:
@@ -50,6 +56,32 @@ def _write_only(kept: Tensor, pool: Tensor, pages: Tensor, slots: Tensor, new: T
     bits = torch.uint8 if pool.itemsize == 1 else pool.dtype
     fresh, old = new.flatten(0, 1)[tokens].view(bits), pool[where].view(bits)
     pool[where] = fresh.where(kept.any(), old).view(pool.dtype)
+
+
+def _tokens_as_pages(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, tuple[int, int]] | None:
+    """Views in which each token is a page, and how many pages apart rows and slots are in both."""
+    rows, capacity = keys.shape[:2]
+    if min(rows, capacity) <= 1 or all(
+        x.stride(0) == capacity * x.stride(1) for x in (keys, values)
+    ):
+        return keys.flatten(0, 1).unsqueeze(1), values.flatten(0, 1).unsqueeze(1), (capacity, 1)
+    # A compiler may move a tensor that is appended to, and keeps only its own elements.
+    if torch.compiler.is_compiling():
+        return None
+    # A page begins at each multiple of the unit. Those between the tokens are never named.
+    units = [math.gcd(*x.stride()[:2]) or 1 for x in (keys, values)]
+    steps, value_steps = (
+        (x.stride(0) // unit, x.stride(1) // unit)
+        for x, unit in zip((keys, values), units, strict=True)
+    )
+    count = (rows - 1) * steps[0] + (capacity - 1) * steps[1] + 1
+    if steps != value_steps or count > _MOST_PAGES:
+        return None
+    keys, values = (
+        x.as_strided((count, 1, *x.shape[2:]), (unit, unit, *x.stride()[2:]))
+        for x, unit in zip((keys, values), units, strict=True)
+    )
+    return keys, values, steps
 
 
 def rotated(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
@@ -182,7 +214,7 @@ class Cache:
         return f"{self.table_name}{at} is {page}, but k_cache has {count} {units}"
 
     def explained(self, refusal: str) -> str:
-        """The library's words about a value that `as_arguments` made, traced to what was given."""
+        """The library's words about a value that `attend` made, traced to what was given."""
         if found := re.match(r"page_table\[(\d+), (\d+)\]", refusal):
             return self._no_such_page(int(found[1]), int(found[2]) if self.is_paged else 0)
         if not (found := re.match(r"kv_lengths\[(\d+)\]", refusal)):
@@ -195,18 +227,43 @@ class Cache:
         start = self.leftpad[sequence].item()
         return f"cache_leftpad[{sequence}] is {start}, and {given}; use 0 to {end}"
 
-    def as_arguments(self) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        """K, V and the options that find each sequence in them."""
+    def attend(self, attention: Attention) -> Result:
+        """Calls `attention` with views of K and V, and the options that find each sequence."""
         if self.leftpad is not None:
-            # Pages of one token can start anywhere, so the kernel cannot tell where a row ends.
-            in_its_row = (self.leftpad >= 0) & (self.lengths >= 0) & (self.lengths <= self.capacity)
-            lengths = (self.lengths - self.leftpad).where(in_its_row, -1)
-            slots = torch.arange(self.capacity, device=self.leftpad.device)
-            rows = self.table.long().clamp(-1, self.keys.shape[0])
-            table = rows * self.capacity + self.leftpad.unsqueeze(1) + slots
-            keys, values = (x.flatten(0, 1).unsqueeze(1) for x in (self.keys, self.values))
-            return keys, values, {"page_table": table, "kv_lengths": lengths}
+            return self._attend_past_padding(attention, self.leftpad)
         if self.is_plain:
             keys, values = (x[: self.batch].transpose(1, 2) for x in (self.keys, self.values))
-            return keys, values, {"kv_lengths": self.lengths}
-        return self.keys, self.values, {"page_table": self.table, "kv_lengths": self.lengths}
+            return attention(keys, values, {"kv_lengths": self.lengths})
+        where = {"page_table": self.table, "kv_lengths": self.lengths}
+        return attention(self.keys, self.values, where)
+
+    def _attend_past_padding(self, attention: Attention, leftpad: Tensor) -> Result:
+        # Pages of one token can start anywhere, so the kernel cannot tell where a row ends.
+        in_its_row = (leftpad >= 0) & (self.lengths >= 0) & (self.lengths <= self.capacity)
+        lengths = (self.lengths - leftpad).where(in_its_row, -1)
+        slots = leftpad.unsqueeze(1) + torch.arange(self.capacity, device=leftpad.device)
+        rows = self.table.long()
+        exists = (rows >= 0) & (rows < self.keys.shape[0])
+        if pages := _tokens_as_pages(self.keys, self.values):
+            keys, values, (row_step, slot_step) = pages
+            table = (rows * row_step + slots * slot_step).where(exists, -1)
+            return attention(keys, values, {"page_table": table, "kv_lengths": lengths})
+
+        # No one table reaches every token, so each row is the pool of a call of its own.
+        def in_row(row: int) -> Result:
+            own = ((rows == row) | ~exists).squeeze(1)
+            where = {"page_table": slots.where(exists, -1), "kv_lengths": lengths.where(own, 0)}
+            return attention(self.keys[row].unsqueeze(1), self.values[row].unsqueeze(1), where)
+
+        out, lse = in_row(0)
+        for row in self._rows_past_the_first():
+            row_out, row_lse = in_row(row)
+            own = (rows == row).unsqueeze(2)
+            out, lse = row_out.where(own.unsqueeze(3), out), row_lse.where(own, lse)
+        return out, lse
+
+    def _rows_past_the_first(self) -> Iterable[int]:
+        """Those that a sequence may use."""
+        if is_readable(self.table):
+            return sorted(set(self.table.flatten().tolist()) & set(range(1, self.keys.shape[0])))
+        return range(1, self.batch if self.is_plain else self.keys.shape[0])

@@ -214,8 +214,11 @@ def flash_attn_with_kvcache(
     try:
         if k is not None and v is not None:
             cache.append(k, v)
-        keys, values, where = cache.as_arguments()
-        out, lse = dispatch.attention(q.transpose(1, 2), keys, values, True, options | where)
+        out, lse = cache.attend(
+            lambda keys, values, where: dispatch.attention(
+                q.transpose(1, 2), keys, values, True, options | where
+            )
+        )
     except InvalidArgument as error:
         cache.take_back()
         names = {"k": "k_cache", "v": "v_cache", "kv_lengths": "cache_seqlens"}

@@ -8,6 +8,7 @@ from reference import unfused
 from reference.inductor import INDUCTOR
 
 import jitattn
+from jitattn._pytorch import operators
 from jitattn.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
 SLOPES = torch.tensor([0.5, 0.25, 0.1, 0.0])
@@ -253,6 +254,61 @@ def test_left_padding_never_reaches_another_row(start, end, compiled):
     places = {name: torch.tensor([x]) for name, x in places.items()}
     with torch.no_grad(), pytest.raises(jitattn.InvalidArgument):
         call(torch.ones(1, 1, 1, 8), *torch.ones(2, 3, 4, 1, 8), **places)
+
+
+def laid_out(layout, width):
+    """A cache of NaN, as [3 rows, 12 slots, 2 heads, width]."""
+    if layout == "sliced":
+        return torch.full((5, 17, 3, 10), torch.nan)[1:4, 2:14, 1:, :width]
+    return torch.empty_permuted((3, 12, 2, width), layout).fill_(torch.nan)
+
+
+HEADS_FIRST, SLOTS_FIRST, SLOTS_LAST = (0, 2, 1, 3), (1, 0, 2, 3), (0, 2, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("layouts", "rows", "backend"),
+    [
+        *((2 * [each], [2, 0], None) for each in (HEADS_FIRST, SLOTS_FIRST, SLOTS_LAST, "sliced")),
+        ([SLOTS_LAST, (0, 1, 2, 3)], None, None),
+        ([HEADS_FIRST, "sliced"], [2, 1], None),
+        (2 * [HEADS_FIRST], None, "aot_eager"),
+        (2 * ["sliced"], [2, 1], "aot_eager"),
+    ],
+)
+def test_left_padding_copies_no_cache_whatever_its_strides(layouts, rows, backend, monkeypatch):
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    q, k, v = torch.randn(2, 1, 4, 8), torch.randn(2, 1, 2, 8), torch.randn(2, 1, 2, 4)
+    caches = [laid_out(*each) for each in zip(layouts, (8, 4), strict=True)]
+    places = list(zip(rows or [0, 1], [1, 4], [3, 9], strict=True))
+    for cache, (row, start, end) in itertools.product(caches, places):
+        cache[row, start:end].normal_()
+    options = {"cache_leftpad": torch.tensor([1, 4]), "cache_seqlens": torch.tensor([3, 9])}
+    options |= {"cache_batch_idx": torch.tensor(rows)} if rows else {}
+    options |= {"alibi_slopes": SLOPES, "return_softmax_lse": True}
+    call = flash_attn_with_kvcache
+    call = torch.compile(call, fullgraph=True, backend=backend) if backend else call
+    out, lse = call(q, *caches, k, v, **options)
+    for i, (row, start, end) in enumerate(places):
+        torch.testing.assert_close([cache[row, end] for cache in caches], [k[i, 0], v[i, 0]])
+        right = expected(q[i], *(x[row, start : end + 1] for x in caches), alibi_slopes=SLOPES)
+        torch.testing.assert_close((out[i], lse[i]), right)
+
+    read, run = set(), operators.run
+
+    def noted(q, keys, values, options):
+        read.add((keys.untyped_storage().data_ptr(), values.untyped_storage().data_ptr()))
+        return run(q, keys, values, options)
+
+    monkeypatch.setattr(operators, "run", noted)
+    call(q, *caches, **options)
+    assert read == {tuple(cache.untyped_storage().data_ptr() for cache in caches)}
+    for row in (-1, 3):
+        with pytest.raises(jitattn.InvalidArgument, match=rf"cache_batch_idx\[1\] is {row}"):
+            flash_attn_with_kvcache(
+                q, *caches, **options | {"cache_batch_idx": torch.tensor([1, row])}
+            )
 
 
 def test_a_compiled_rotation_past_its_table_makes_only_that_sequence_nan():
