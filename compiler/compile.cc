@@ -1,10 +1,15 @@
 #include "compiler/compile.h"
 
+#include "compiler/codegen/comments.h"
 #include "compiler/codegen/llvm_module.h"
 #include "compiler/legality.h"
 #include "compiler/operations.h"
+#include "compiler/targets/nvidia/assembler.h"
+#include "compiler/targets/nvidia/disassembler.h"
 #include "compiler/tile/emitter.h"
+#include "compiler/tile/marks.h"
 #include "compiler/tile/tile_kind.h"
+#include "support/error.h"
 #include "support/stack.h"
 
 namespace jitattn {
@@ -58,6 +63,30 @@ class Pipeline {
   LaunchShape shape_;
 };
 
+std::string_view CommentSign(const Machine& machine) {
+  if (machine.triple.starts_with("amdgcn")) return ";";
+  return machine.triple.starts_with("x86") ? "#" : "//";
+}
+
+// It compiles twice: once for the code that runs, and once to learn where each instruction is from.
+std::string CommentedListing(const Module& module, const Blueprint& blueprint, const Target& target,
+                             Stage stage) {
+  const Machine machine = target.machine();
+  Require(stage != Stage::kSass || machine.triple.starts_with("nvptx"),
+          "only NVIDIA's targets have SASS; the stage asm is the machine code of {}",
+          target.name());
+  const auto listing = [&] {
+    std::string assembly = Pipeline(module, blueprint, target).Optimized().EmitAssembly();
+    if (stage != Stage::kSass) return assembly;
+    return nvidia::Disassemble(
+        nvidia::AssemblePtx(assembly, machine.cpu, tile::Marks::kept()).cubin);
+  };
+  const std::string plain = listing();
+  tile::Marks marks;
+  const std::string located = listing();
+  return WithPhaseComments(plain, located, marks.names(), CommentSign(machine));
+}
+
 }  // namespace
 
 KernelImage Compile(const Module& module, const Blueprint& blueprint, const Target& target) {
@@ -68,11 +97,12 @@ std::string Dump(const Module& module, const Blueprint& blueprint, const Target&
                  Stage stage) {
   if (stage == Stage::kIr) return module.ToText();
   return OnLargeStack([&] {
+    if (stage == Stage::kAsm || stage == Stage::kSass)
+      return CommentedListing(module, blueprint, target, stage);
     const Pipeline pipeline(module, blueprint, target);
     if (stage == Stage::kLowered) return pipeline.Lowered();
     LlvmModule optimized = pipeline.Optimized();
-    if (stage == Stage::kLlvm) return optimized.ToText();
-    return stage == Stage::kAsm ? optimized.EmitAssembly() : target.Assemble(optimized);
+    return stage == Stage::kLlvm ? optimized.ToText() : target.Assemble(optimized);
   });
 }
 

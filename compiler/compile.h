@@ -10,9 +10,10 @@ namespace jitattn {
 
 KernelImage Compile(const Module& module, const Blueprint& blueprint, const Target& target);
 
-enum class Stage { kIr, kLowered, kLlvm, kAsm, kBinary };
+enum class Stage { kIr, kLowered, kLlvm, kAsm, kSass, kBinary };
 
-// Runs the pipeline as far as `stage`.
+// Runs the pipeline as far as `stage`. Assembly and SASS get comments that mark the kernel's
+// phases.
 std::string Dump(const Module& module, const Blueprint& blueprint, const Target& target,
                  Stage stage);
 Resources Inspect(const Module& module, const Blueprint& blueprint, const Target& target);

@@ -5,6 +5,7 @@
 #include "compiler/kernels/forward/forward.h"
 #include "compiler/kernels/matmul/matmul.h"
 #include "compiler/kernels/merge/merge.h"
+#include "compiler/kernels/steps/phases.h"
 
 namespace jitattn {
 namespace {
@@ -50,6 +51,7 @@ std::string KernelName(const Signature& signature, const Blueprint& blueprint) {
 }
 
 void EmitKernel(const Module& module, const Blueprint& blueprint, tile::Primitives& target) {
+  tile::Mark(kernels::phases::kSetUp);
   Match(
       module.signature(),
       [&](const AttentionSignature&) { EmitAttention({module, blueprint, target}); },

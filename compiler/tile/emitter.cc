@@ -1,11 +1,13 @@
 #include "compiler/tile/emitter.h"
 
+#include <llvm/BinaryFormat/Dwarf.h>
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/IR/BuiltinOps.h>
 #include <mlir/IR/Verifier.h>
 
 #include <array>
 
+#include "compiler/tile/marks.h"
 #include "support/error.h"
 
 namespace jitattn::tile {
@@ -17,12 +19,36 @@ thread_local Emitter* current = nullptr;
 
 Expr Wrap(Type type, mlir::Value value) { return {type, value.getAsOpaquePointer()}; }
 
+constexpr llvm::StringLiteral kFileOfMarks = "phases";
+
+// LLVM keeps lines only within a function that has one of these.
+mlir::Location SubprogramAt(mlir::Location place, mlir::OpBuilder& builder, llvm::StringRef name) {
+  mlir::MLIRContext* context = builder.getContext();
+  const auto distinct = [&] { return mlir::DistinctAttr::create(builder.getUnitAttr()); };
+  const auto file = ll::DIFileAttr::get(context, kFileOfMarks, "");
+  const auto unit = ll::DICompileUnitAttr::get(
+      distinct(), llvm::dwarf::DW_LANG_C, file, builder.getStringAttr("jitattn"),
+      /*isOptimized=*/true, ll::DIEmissionKind::DebugDirectivesOnly);
+  const mlir::StringAttr symbol = builder.getStringAttr(name);
+  return builder.getFusedLoc(
+      {place}, ll::DISubprogramAttr::get(
+                   context, distinct(), unit, file, symbol, symbol, file,
+                   /*line=*/1, /*scopeLine=*/1,
+                   ll::DISubprogramFlags::Definition | ll::DISubprogramFlags::Optimized,
+                   ll::DISubroutineTypeAttr::get(context, {}), {}, {}));
+}
+
 }  // namespace
 
 struct Emitter::State {
   template <typename Op, typename... Args>
   Op Make(const Args&... args) {
-    return builder.create<Op>(location, args...);
+    return builder.create<Op>(Here(), args...);
+  }
+
+  mlir::Location Here() {
+    if (!Marks::kept()) return location;
+    return mlir::FileLineColLoc::get(&context, kFileOfMarks, Marks::CurrentLine(), /*column=*/0);
   }
 
   mlir::Type Lower(Type type) {
@@ -114,6 +140,7 @@ std::vector<Expr> Emitter::Open(const std::vector<Type>& parameters) {
   s.function =
       s.Make<ll::LLVMFuncOp>(llvm::StringRef(s.kernel_name),
                              ll::LLVMFunctionType::get(ll::LLVMVoidType::get(&s.context), types));
+  if (Marks::kept()) s.function->setLoc(SubprogramAt(s.Here(), s.builder, s.kernel_name));
   mlir::Block* entry = s.function.addEntryBlock(s.builder);
   mlir::Block* body = NewBlock();
   s.builder.setInsertionPointToEnd(entry);
@@ -144,7 +171,7 @@ std::string Emitter::ToText() const {
 
 Expr Emitter::Op(std::string_view name, Type result, const std::vector<Expr>& operands) {
   State& s = *state_;
-  const mlir::OperationState op(s.location, name, s.Lower(operands), s.Lower(result));
+  const mlir::OperationState op(s.Here(), name, s.Lower(operands), s.Lower(result));
   Check(op.name.isRegistered(), "'{}' is not an operation", name);
   return Wrap(result, s.builder.create(op)->getResult(0));
 }
@@ -189,7 +216,7 @@ std::vector<Expr> Emitter::Assembly(std::string_view text, std::string_view cons
                                     const std::vector<Type>& results,
                                     const std::vector<Expr>& operands) {
   State& s = *state_;
-  mlir::OperationState op(s.location, ll::InlineAsmOp::getOperationName(), s.Lower(operands),
+  mlir::OperationState op(s.Here(), ll::InlineAsmOp::getOperationName(), s.Lower(operands),
                           s.Pack(results));
   auto& properties = op.getOrAddProperties<ll::InlineAsmOp::Properties>();
   properties.asm_string = s.builder.getStringAttr(text);

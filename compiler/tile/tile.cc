@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/tile/marks.h"
 #include "compiler/tile/math.h"
 #include "support/error.h"
 
@@ -101,6 +102,7 @@ struct Tile::Node {
   Producer produce;
   std::optional<Storage> storage;
   bool stored = false;
+  int mark = Marks::CurrentLine();  // A lazy tile's code belongs where the tile was made.
 };
 
 Tile::Tile(const Expr& value) : Tile(Layout{}, {value}) {}
@@ -189,7 +191,9 @@ const Layout& Tile::layout() const { return node_->layout; }
 const Sweep& Tile::sweep() const { return node_->sweep; }
 
 Registers Tile::At(const Step& step) const {
+  const int consumer = Marks::Resume(node_->stored ? Marks::CurrentLine() : node_->mark);
   Registers registers = node_->produce(step);
+  Marks::Resume(consumer);
   const int expected = layout().Unrolled(step.count).RegisterCount();
   Check(std::ssize(registers) == expected, "a tile gave {} registers, not {}", registers.size(),
         expected);

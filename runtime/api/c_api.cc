@@ -207,7 +207,8 @@ std::string DumpStage(jitattn_context* context, jitattn_request given) {
       given.matmul == nullptr)
     given.problem = kUsualSizes;
   const Request request(context, &given, Request::kDump);
-  const std::vector<std::string> stages = {"ir", "lowered", "llvm", "asm", "binary", "resources"};
+  const std::vector<std::string> stages = {"ir",   "lowered", "llvm",     "asm",
+                                           "sass", "binary",  "resources"};
   const size_t stage =
       Field{"dump", "stage", given.stage != nullptr ? given.stage : "asm"}.Choice(stages);
   const Target& target = request.device->target();

@@ -1,14 +1,16 @@
 #include "runtime/devices/devices.h"
 
+#include <absl/strings/match.h>
+
 #include "autotune/models/amd_model.h"
 #include "autotune/models/nvidia_model.h"
 #include "cpu/cpu_device.h"
 #include "cuda/cuda_gpu.h"
 #include "gpu/gpu_device.h"
 #include "hip/hip_gpu.h"
-#include "runtime/devices/gpu_targets.h"
 #include "support/error.h"
 #include "support/fork.h"
+#include "support/target_names.h"
 
 namespace jitattn {
 namespace {
@@ -119,17 +121,16 @@ Device* Devices::FindGpu(DLDeviceType type, std::string_view target, int nth) {
   return found.empty() ? nullptr : found[nth % found.size()];
 }
 
-Device& Devices::Named(std::string_view target, int nth) {
-  if (target == "cpu") return *cpu_;
-  if (target.empty() || target == "best") {
+Device& Devices::Named(std::string_view name, int nth) {
+  if (absl::EqualsIgnoreCase(name, "cpu")) return *cpu_;
+  if (name.empty() || absl::EqualsIgnoreCase(name, "best")) {
     for (const DLDeviceType type : {kDLCUDA, kDLROCM}) {
-      if (Device* gpu = target.empty() ? nullptr : FindGpu(type, "", nth)) return *gpu;
+      if (Device* gpu = name.empty() ? nullptr : FindGpu(type, "", nth)) return *gpu;
     }
     return For({kDLCPU, 0});
   }
-  const std::vector<std::string> known = GpuTargets();
-  Require(std::ranges::count(known, target) > 0, "target is '{}'; use cpu, {}", target,
-          Alternatives(known));
+  const std::string_view target = FindGpuTarget(name).value_or("");
+  if (target.empty()) Refuse("target is '{}'; use cpu, best, {}", name, GpuTargetChoices());
   const ForkDelay delay;
   {
     const MutexLock lock(mutex_);

@@ -24,10 +24,10 @@ class Devices {
   // The device that runs on tensors in this memory.
   Device& For(DLDevice memory);
 
-  // A device with this target. If there is none, a stand-in that can explain and compile but not
-  // run. No name means the device of host arrays, and "best" means the first GPU, if there is one.
-  // `nth` counts the GPUs that fit, and wraps around.
-  Device& Named(std::string_view target, int nth = 0);
+  // A device with this target, or this product's. If there is none, a stand-in that can explain and
+  // compile but not run. No name means the device of host arrays, and "best" means the first GPU,
+  // if there is one. `nth` counts the GPUs that fit, and wraps around.
+  Device& Named(std::string_view name, int nth = 0);
 
  private:
   static constexpr int kMostGpus = 64;

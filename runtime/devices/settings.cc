@@ -7,8 +7,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "runtime/devices/gpu_targets.h"
 #include "support/error.h"
+#include "support/target_names.h"
 
 extern "C" void jitattn_log_to_stderr(void* /*user*/, int32_t level, const char* message) {
   std::fprintf(stderr, "jitattn: %s%s\n", level == JITATTN_LOG_WARNING ? "warning: " : "", message);
@@ -107,7 +107,9 @@ Settings::Settings(const jitattn_context_options& options)
         static_cast<CompileMode>(JITATTN_COMPILE_AUTO + mode->Choice({"auto", "wait", "never"}));
   }
   if (const auto target = Setting("JITATTN_SIMULATE")) {
-    simulate = GpuTargets()[target->Choice(GpuTargets())];
+    simulate = FindGpuTarget(target->value).value_or("");
+    Require(!simulate.empty(), "environment: JITATTN_SIMULATE is '{}'; use {}", target->value,
+            GpuTargetChoices());
   }
   if (const auto seed = Setting("JITATTN_SIMULATE_SEED"))
     simulation_seed = seed->Integer(0, INT64_MAX);

@@ -155,7 +155,7 @@ def test_full_disk_leaves_no_file(folder):
         (["explain", "--problem", "sq=4,d=0"], "d is '0'"),
         (["tune", *PROBLEM, "--budget", "soon"], "--budget is 'soon'"),
         (["dump", *PROBLEM, "--target", "z80"], "target is 'z80'"),
-        (["dump", *PROBLEM, "--stage", "sass"], "sass not in"),
+        (["dump", *PROBLEM, "--stage", "isa"], "isa not in"),
         (["dump", *PROBLEM, "--blueprint", "bq=16,bk=8,lanes=16"], "needs stages=1"),
     ],
 )

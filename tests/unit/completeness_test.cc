@@ -5,7 +5,7 @@
 #include "ir/dialect/module.h"
 #include "ir/problem/problem_text.h"
 #include "runtime/devices/devices.h"
-#include "runtime/devices/gpu_targets.h"
+#include "support/target_names.h"
 #include "testing.h"
 
 namespace jitattn {

@@ -12,6 +12,7 @@
 #include "ir/problem/problem_text.h"
 #include "runtime/options/options.h"
 #include "support/error.h"
+#include "support/target_names.h"
 #include "tools/cli/bench.h"
 #include "tools/cli/check.h"
 #include "tools/cli/files.h"
@@ -221,8 +222,9 @@ class Program {
 
   void AddTarget(CLI::App& command) {
     command.add_option("--target", target_,
-                       "cpu (default), sm_80, sm_86, sm_89, sm_90a, sm_100, sm_120, gfx90a, "
-                       "gfx942, gfx950, or best for this machine's first GPU");
+                       "cpu (default), best for this machine's first GPU, or a GPU's target or "
+                       "product: " +
+                           GpuTargetChoices());
   }
 
   CLI::Option& AddProblem(CLI::App& command) {
@@ -343,7 +345,7 @@ class Program {
     command.add_option("--blueprint", blueprint_, "Default: the one that would run");
     command.add_option("--stage", stage_, "What to print")
         ->capture_default_str()
-        ->check(CLI::IsMember({"ir", "lowered", "llvm", "asm", "binary", "resources"}));
+        ->check(CLI::IsMember({"ir", "lowered", "llvm", "asm", "sass", "binary", "resources"}));
     command.add_option("-o,--out", dump_file_, "Write it to a file")->type_name("FILE");
   }
 

@@ -1,5 +1,7 @@
 #include "compiler/kernels/attention/dropout.h"
 
+#include "compiler/kernels/steps/phases.h"
+
 namespace jitattn::kernels {
 
 using tile::Expr;
@@ -7,6 +9,7 @@ using tile::Tile;
 
 Tile Dropped(const Tile& tile, const Arguments& arguments, const WorkItem& item,
              const Expr& first_key) {
+  Mark(phases::kDropout);
   const auto words = [&](const Tile& positions, bool of_queries) {
     return Tile::Map({positions},
                      [&item, dropout = arguments.dropout, of_queries](std::span<const Expr> x) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/tile/math.h"
 #include "ir/term/derivative.h"
 
@@ -233,6 +234,7 @@ Tile Regions::WithinBand(const KeyBlock& block) const {
 }
 
 Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
+  Mark(phases::kMask);
   const Term yes = attn::Bool(true);
   const bool padded = tiles_.pads_blocks();
   if (!padded && (bounds_.band & beyond_band_).Is(yes)) return scores;

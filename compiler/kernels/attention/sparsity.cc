@@ -1,5 +1,6 @@
 #include "compiler/kernels/attention/sparsity.h"
 
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/launch/attention_grid.h"
 #include "compiler/tile/tile_kind.h"
 
@@ -130,6 +131,7 @@ Range Sparsity::Trimmed(const Extent& block) const {
 }
 
 void WriteBlockMap(const Arguments& arguments, const Blueprint& blueprint, const Term& mask) {
+  Mark(phases::kBlockMap);
   Primitives& target = Primitives::Current();
   const Blueprint squares = MapBlueprint(blueprint);
   ForEachShare(arguments, squares, /*uneven=*/false, [&](const Share& share) {

@@ -14,6 +14,7 @@
 #include "compiler/kernels/attention/regions.h"
 #include "compiler/kernels/backward/d_bias.h"
 #include "compiler/kernels/backward/statistics.h"
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/tile/math.h"
 
 namespace jitattn::kernels {
@@ -62,6 +63,7 @@ class HeadSteps {
   const Regions& regions() const { return regions_; }
 
   void Start() const {
+    Mark(phases::kSetUp);
     regions_.Start();
     for (size_t i = 0; i < kept_.size(); ++i) {
       const Matrix all = item_.sequence.Statistics(static_cast<Statistic>(i), head_);
@@ -72,7 +74,9 @@ class HeadSteps {
 
   // `scored` and `valued` are a block of what the pass walks.
   void Add(const Matrix& scored, const Matrix& valued, const KeyBlock& block) const {
+    Mark(phases::kQK);
     const Tile scores = tiles_.Multiply(*held_.scorer, scored).Await() * score_scale_;
+    Mark(phases::kScore);
     const std::optional<Tile> slope =
         held_.of_scores ? regions_.Slope(scores, block) : std::nullopt;
     const Tile logits = regions_.Mask(regions_.Modify(scores, block), block);
@@ -80,16 +84,20 @@ class HeadSteps {
     if (held_.recounted) {
       return held_.recounted->Set(Update(held_.recounted->Get(), logits, {fast}).rows);
     }
+    Mark(phases::kSoftmax);
     const Tile shift = OfQueries(Statistic::kShift, block);
     const Tile weights = Reweigh(logits, shift, OfQueries(Statistic::kLog2Sum, block), fast);
     weights.Keep();
     if (held_.of_values) {
       const Tile kept = AfterDropout(weights, block);
+      Mark(phases::kDV);
       Accumulate(*held_.of_values, arguments_.Has(Operand::kOutScale) ? kept * output_scale_ : kept,
                  valued);
     }
     if (!held_.of_scores) return;
+    Mark(phases::kDP);
     const Tile of_weights = AfterDropout(tiles_.Multiply(*held_.valuer, valued).Await(), block);
+    Mark(phases::kDS);
     Tile gradient =
         Tile::Map({of_weights, weights, OfQueries(Statistic::kDelta, block)},
                   [gain = output_scale_](Values x) { return Fma(x[0], gain, 0.0F - x[2]) * x[1]; });
@@ -101,6 +109,7 @@ class HeadSteps {
       gradient = Tile::Map({gradient, weights, *slope},
                            [](Values x) { return Select(x[1] == 0.0F, 0.0F, x[0] * x[2]); });
     }
+    Mark(item_.transposed() ? phases::kDK : phases::kDQ);
     Accumulate(*held_.of_scores, (gradient * score_scale_).Replacing(weights), scored);
   }
 
@@ -187,6 +196,7 @@ class Pass {
     if (wanted_.of_values)
       held_.of_values.emplace(tiles_.NewAccumulator(Axis::kColumn, signature.value_dim));
     ForEachWarp([&] {
+      Mark(wanted_.transposed ? phases::kLoadKV : phases::kLoadQDOut);
       held_.scorer = tiles_.LoadOperand(item_.QueryRows(Side(Operand::kQ, Operand::kK)));
       if (wanted_.of_values) held_.of_values->Fill(first_sum);
       if (!wanted_.of_scores) return;
@@ -197,6 +207,7 @@ class Pass {
   }
 
   void Walk(const Expr& member) const {
+    Mark(phases::kSetUp);
     const HeadSteps steps(context_, mask_, item_.ForMember(member), held_);
     const Blueprint& blueprint = context_.blueprint;
     const Regions& regions = steps.regions();
@@ -209,11 +220,14 @@ class Pass {
     stream.summed = {kOverColumns | (wanted_.of_scores ? kOverRows : 0),
                      (wanted_.of_scores ? kOverColumns : 0) | (wanted_.of_values ? kOverRows : 0)};
     tiles_.Settle();
+    Mark(wanted_.transposed ? phases::kLoadQDOut : phases::kLoadKV);
     const std::unique_ptr<tile::Channel> channel = tiles_.Open(stream);
     ForEachWarp([&] { steps.Start(); });
     walk.ForEach([&](const Expr& first) {
+      Mark(wanted_.transposed ? phases::kLoadQDOut : phases::kLoadKV);
       const std::vector<Matrix> walked = channel->Acquire(first);
       ForEachWarp([&] {
+        Mark(phases::kMask);
         const KeyBlock whole{first, walked[0].rows};
         const KeyBlock block = context_.banded ? regions.VisiblePart(whole) : whole;
         If(context_.banded ? block.keys.begin < block.keys.end : tile::Bool(true), [&] {
@@ -224,6 +238,7 @@ class Pass {
   }
 
   void Write() const {
+    Mark(phases::kEpilogue);
     if (wanted_.of_scores)
       tiles_.Store(held_.of_scores->Read(), item_.QueryRows(Side(Operand::kDQ, Operand::kDK)));
     if (!wanted_.of_values) return;
@@ -277,6 +292,7 @@ Needs BackwardNeeds(const AttentionSignature& signature, const Blueprint& bluepr
 void EmitBackward(const KernelContext& context) {
   const bool fused = context.blueprint.fused != 0;
   const auto in = [&](Phase phase, const Wanted& wanted, const std::function<void()>& otherwise) {
+    Mark(phases::kSetUp);
     Held held;
     If(context.arguments.InPhase(phase), [&] { Pass(context, wanted, held).Run(); }, otherwise);
   };

@@ -1,5 +1,6 @@
 #include "compiler/kernels/backward/d_bias.h"
 
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/launch/attention_grid.h"
 
 namespace jitattn::kernels {
@@ -7,6 +8,7 @@ namespace jitattn::kernels {
 using tile::Expr;
 
 void ClearDBias(const Arguments& arguments, tile::Primitives& target) {
+  Mark(phases::kClearDBias);
   constexpr int kRun = 256;
   const Expr& rows = arguments.d_bias_queries;
   const Expr& keys = arguments.d_bias_keys;

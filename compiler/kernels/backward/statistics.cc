@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "compiler/kernels/attention/work_item.h"
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/tile/math.h"
 #include "compiler/tile/tile_kind.h"
 
@@ -67,6 +68,7 @@ Expr TakesRecount(const Expr& given, const Expr& recounted, const AttentionSigna
 }
 
 void WriteWarpsStatistics(const Arguments& arguments, const WorkItem& item, const RowState& rows) {
+  Mark(phases::kStatistics);
   tile::TileKind& tiles = tile::Primitives::Current().tiles();
   const int columns = arguments.signature().value_dim;
   const tile::Layout layout = tiles.ProductLayout(Axis::kColumn, columns);
@@ -110,6 +112,7 @@ void WriteWarpsStatistics(const Arguments& arguments, const WorkItem& item, cons
 
 void WriteStatistics(const KernelContext& context,
                      const std::function<void(const RowVariables&)>& recount) {
+  Mark(phases::kStatistics);
   tile::Primitives& target = context.target;
   const Arguments& arguments = context.arguments;
   const WorkItem item(arguments, target.BlockIndex(), context.blueprint);

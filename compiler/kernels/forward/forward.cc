@@ -3,6 +3,7 @@
 
 #include "compiler/kernels/attention/needs.h"
 #include "compiler/kernels/forward/forward_steps.h"
+#include "compiler/kernels/steps/phases.h"
 
 namespace jitattn::kernels {
 namespace {
@@ -16,6 +17,7 @@ using tile::Tile;
 // Every warp fetches, and finishes each block of keys before it begins the next.
 void RunSequentially(const KernelContext& context, const ForwardSteps& steps,
                      tile::SequentialTiles& tiles) {
+  Mark(phases::kSetUp);
   const WorkItem& item = steps.item();
   const auto for_each_warp = [&](const std::function<void()>& body) {
     context.target.ForEachWarp(item.BusyWarps(), body);
@@ -31,22 +33,28 @@ void RunSequentially(const KernelContext& context, const ForwardSteps& steps,
       soon.push_back(item.QueryRows(Operand::kQ).At(item.rows.size(), 0));
     return soon;
   };
+  Mark(phases::kLoadKV);
   const std::unique_ptr<tile::Channel> channel = tiles.Open(stream);
 
   std::optional<Tile> query;
   for_each_warp([&] {
+    Mark(phases::kLoadQ);
     query = tiles.LoadOperand(item.QueryRows(Operand::kQ));
     steps.Start();
   });
   walk.ForEach([&](const Expr& first_key) {
+    Mark(phases::kLoadKV);
     const std::vector<Matrix> kv = channel->Acquire(first_key);
     for_each_warp([&] {
+      Mark(phases::kMask);
       const KeyBlock block = steps.VisiblePart({first_key, kv[0].rows});
       If(steps.banded() ? block.keys.begin < block.keys.end : tile::Bool(true), [&] {
+        Mark(phases::kQK);
         const SoftmaxStep step =
             steps.Weigh(tiles.Multiply(*query, kv[0].WithRows(block.keys)).Await(), block);
         const bool defers = context.blueprint.defer != 0;
         if (defers) steps.Rescale(step);
+        Mark(phases::kPV);
         tiles
             .MultiplyInto(steps.output(), step.weights, kv[1].WithRows(block.keys),
                           defers ? std::nullopt : std::optional(step.correction))
@@ -74,9 +82,12 @@ class Overlapped {
   void Produce() const {
     const BlockWalk walk = steps_.Walk(1);
     const tile::Range& blocks = walk.range();
+    Mark(phases::kLoadKV);
     If(blocks.begin < blocks.end, [&] { k_.Send(Block(Operand::kK, blocks.begin)); });
+    Mark(phases::kLoadQ);
     q_.Send(steps_.item().QueryRows(Operand::kQ));
     walk.ForEach([&](const Expr& key) {
+      Mark(phases::kLoadKV);
       const Expr next = walk.After(key);
       If(next < blocks.end, [&] { k_.Send(Block(Operand::kK, next)); });
       v_.Send(Block(Operand::kV, key));
@@ -86,6 +97,7 @@ class Overlapped {
 
   void Consume() const {
     const BlockWalk walk = steps_.Walk(1);
+    Mark(phases::kLoadQ);
     const Matrix query = q_.Acquire(steps_.item().QueryRows(Operand::kQ));
     steps_.Start();
     if (blueprint_.overlap != 0) {
@@ -103,23 +115,29 @@ class Overlapped {
   }
 
   PendingTile Score(const Matrix& query, const Expr& key) const {
+    Mark(phases::kLoadKV);
     const Matrix keys = k_.Acquire(Block(Operand::kK, key));
+    Mark(phases::kQK);
     tiles_.TakeTurn();
     return tiles_.Multiply(query, keys);
   }
 
   SoftmaxStep Weigh(PendingTile scores, const Expr& key) const {
+    Mark(phases::kQK);
     const Tile products = std::move(scores).Await();
     k_.Release();
     return steps_.Weigh(products, {key, Block(Operand::kK, key).rows});
   }
 
   PendingSum Accumulate(const Tile& weights, const Expr& key) const {
+    Mark(phases::kLoadKV);
     const Matrix values = v_.Acquire(Block(Operand::kV, key));
+    Mark(phases::kPV);
     return tiles_.MultiplyInto(steps_.output(), weights, values);
   }
 
   void Collect(PendingSum sums) const {
+    Mark(phases::kPV);
     std::move(sums).Await();
     v_.Release();
   }
@@ -166,6 +184,7 @@ void Run(const KernelContext& context, tile::PipelinedTiles& tiles) {
   using Role = tile::PipelinedTiles::Role;
   const auto each_item = [&](void (Overlapped::*part)() const) {
     return [&, part] {
+      Mark(phases::kSetUp);
       ForEachShare(context.arguments, context.blueprint, context.banded, [&](const Share& share) {
         const Overlapped item(context, tiles, share);
         If(item.has_work(), [&] { (item.*part)(); });

@@ -4,6 +4,7 @@
 
 #include "compiler/kernels/attention/dropout.h"
 #include "compiler/kernels/steps/join.h"
+#include "compiler/kernels/steps/phases.h"
 
 namespace jitattn::kernels {
 namespace {
@@ -68,6 +69,7 @@ tile::Range ForwardSteps::KeysToVouchFor() const {
 }
 
 void ForwardSteps::Start() const {
+  Mark(phases::kSetUp);
   regions_.Start();
   rows_.Start(item_.sequence.FirstSum(KeysToVouchFor()));
   output_.Fill(0.0F);
@@ -92,6 +94,7 @@ ForwardSteps::Scaled ForwardSteps::Scale(const Tile& products, const KeyBlock& b
 
 SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block) const {
   const AttentionSignature& signature = context_.arguments.signature();
+  Mark(phases::kScore);
   const auto [scores, fused_gain] = Scale(products, block);
   const SoftmaxOptions options{
       .coarse_exp = signature.fast,
@@ -107,6 +110,7 @@ SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block) con
 }
 
 void ForwardSteps::Rescale(const SoftmaxStep& step) const {
+  Mark(phases::kRescale);
   const Expr needed = context_.blueprint.defer != 0
                           ? Any(Tile::Map({step.correction}, [](Values x) { return x[0] != 1.0F; }))
                           : tile::Bool(true);
@@ -114,6 +118,7 @@ void ForwardSteps::Rescale(const SoftmaxStep& step) const {
 }
 
 void ForwardSteps::Write() const {
+  Mark(phases::kEpilogue);
   If(split_.parts() == 1, [&] { WriteResult(); }, [&] { WritePart(); });
 }
 
@@ -142,6 +147,7 @@ void ForwardSteps::WritePart() const {
 }
 
 void ForwardSteps::JoinRow() const {
+  Mark(phases::kJoin);
   const Arguments& arguments = context_.arguments;
   const Expr head_in_block =
       context_.blueprint.groups() > 1 ? share_.rank / arguments.split.rows : 0;

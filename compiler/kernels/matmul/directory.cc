@@ -1,5 +1,6 @@
 #include "compiler/kernels/matmul/directory.h"
 
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/launch/matmul_grid.h"
 
 namespace jitattn::kernels {
@@ -42,6 +43,7 @@ Expr Directory::FieldAt(size_t offset) const {
 }
 
 void Directory::WritePiece() const {
+  Mark(phases::kDirectory);
   const Expr to = target_.LoadPointer(FieldAt(offsetof(MatmulKernelArgs, directory)));
   target_.Spread(kDirectoryPieceBytes / kI64.bytes(), /*adjacent=*/false,
                  [&](const Expr& word, int) {

@@ -3,6 +3,7 @@
 #include "compiler/kernels/matmul/matmul.h"
 
 #include "compiler/kernels/matmul/directory.h"
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/launch/matmul_grid.h"
 #include "compiler/launch/scheduler.h"
 #include "compiler/tile/tile_kind.h"
@@ -39,6 +40,7 @@ class OutputBlock {
   // Each stream is of A transposed and of B, within these blocks of the whole depth.
   void ForEachPair(const Range& blocks, const std::function<void(const Stream&)>& body) const {
     tile::For({0, directory_.counts[Dim::kK]}, 1, [&](const Expr& index) {
+      Mark(phases::kSetUp);
       const Directory::Span depth = directory_.SpanOf(Dim::kK, index);
       const int step = blueprint_.block_k;
       const Range own =
@@ -104,6 +106,7 @@ class OutputBlock {
 
 void ForEachShare(const Directory& directory, const Blueprint& blueprint,
                   const std::function<void(const Share&)>& body) {
+  Mark(phases::kSetUp);
   Scheduler::Of(blueprint).ForEachShare({.items = [&] { return MatmulItems(directory.blocks); },
                                          .parts = directory.parts,
                                          .joining = [&] { return directory.joining; },
@@ -124,13 +127,17 @@ void RunShare(const Directory& directory, const Blueprint& blueprint, tile::Sequ
   };
 
   const auto join = [&](const Expr& other) {
+    Mark(phases::kJoin);
     for_each_warp([&] { sums.Add(tiles.Load(block.Partial(other), layout)); });
   };
   const auto multiply = [&](const Stream& stream) {
+    Mark(phases::kLoadAB);
     tiles.Settle();
     const std::unique_ptr<tile::Channel> channel = tiles.Open(stream);
     For(stream.rows, stream.block, [&](const Expr& first) {
+      Mark(phases::kLoadAB);
       const std::vector<Matrix> factors = channel->Acquire(first);
+      Mark(phases::kAB);
       for_each_warp([&] { tiles.MultiplyInto(sums, factors[0], factors[1]).Await(); });
     });
   };
@@ -143,6 +150,7 @@ void RunShare(const Directory& directory, const Blueprint& blueprint, tile::Sequ
   If(
       share.joins, [&] { tile::For({0, parts}, 1, join); },
       [&] { block.ForEachPair({part * each, part * each + each}, multiply); });
+  Mark(phases::kEpilogue);
   If(share.sharers > 1, [&] { store(block.Partial(part)); }, [&] { store(block.Output()); });
 }
 
@@ -165,6 +173,7 @@ void Run(const Directory& directory, const Blueprint& blueprint, tile::Pipelined
   };
   const auto produce = [&](const OutputBlock& block) {
     block.ForEachPair(depth, [&](const Stream& stream) {
+      Mark(phases::kLoadAB);
       a.Expect(stream.sources[0]);
       b.Expect(stream.sources[1]);
       For(stream.rows, stream.block, [&](const Expr& first) {
@@ -178,13 +187,16 @@ void Run(const Directory& directory, const Blueprint& blueprint, tile::Pipelined
     sums.Fill(0.0F);
     block.ForEachPair(depth, [&](const Stream& stream) {
       For(stream.rows, stream.block, [&](const Expr& first) {
+        Mark(phases::kLoadAB);
         const Matrix left = a.Acquire(BlockOf(stream.sources[0], first, stream.block));
         const Matrix right = b.Acquire(BlockOf(stream.sources[1], first, stream.block));
+        Mark(phases::kAB);
         tiles.MultiplyInto(sums, left, right).Await();
         a.Release();
         b.Release();
       });
     });
+    Mark(phases::kEpilogue);
     tiles.Store(sums.Read(), block.Output());
   };
   tiles.Specialize(std::array{Role{Role::Kind::kProducer, each_block(produce)},

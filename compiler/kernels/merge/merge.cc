@@ -2,6 +2,7 @@
 
 #include "compiler/kernels/steps/argument_reader.h"
 #include "compiler/kernels/steps/join.h"
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/launch/merge_grid.h"
 #include "compiler/tile/math.h"
 
@@ -68,6 +69,7 @@ void EmitMerge(const MergeSignature& signature, tile::Primitives& target) {
       };
       from(0);
     };
+    Mark(phases::kJoin);
     JoinedRow to{out.Head(batch, head).Row(row)};
     if (signature.lse) to.lse = joined_lse.Head(batch, head).Row(row);
     JoinParts(for_each_part, to);

@@ -1,5 +1,7 @@
 #include "compiler/kernels/steps/block_walk.h"
 
+#include "compiler/kernels/steps/phases.h"
+
 namespace jitattn::kernels {
 
 using tile::Expr;
@@ -18,6 +20,7 @@ BlockWalk::BlockWalk(const tile::Range& blocks, int size, Test wanted, int fores
 }
 
 void BlockWalk::Advance() const {
+  Mark(phases::kNextBlock);
   for (size_t i = 0; i + 1 < queue_.size(); ++i) queue_[i].Set(queue_[i + 1].Get());
   const Variable& next = queue_.back();
   next.Set(next.Get() + size_);

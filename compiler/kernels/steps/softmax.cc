@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/tile/math.h"
 
 namespace jitattn::kernels {
@@ -68,6 +69,7 @@ Tile Correction(const Tile& from, const Tile& to, bool coarse) {
 }
 
 SoftmaxStep Update(const RowState& rows, const Tile& scores, const SoftmaxOptions& options) {
+  Mark(phases::kSoftmax);
   const std::optional<Tile>& gain = options.fused_gain;
   const Tile largest = scores.Reduce(Axis::kStream, Reduction::kMax);
   const Tile max = Raise(rows.max, gain ? largest * *gain : largest, options.ignored_growth);

@@ -2,8 +2,8 @@
 
 #include <nvPTXCompiler.h>
 
-#include <array>
 #include <memory>
+#include <vector>
 
 #include "support/error.h"
 
@@ -34,13 +34,14 @@ int64_t Assembled::Figure(std::string_view words) const {
   return ParseInteger(std::string_view(log).substr(start, end - start)).value_or(0);
 }
 
-Assembled AssemblePtx(const std::string& ptx, std::string_view chip) {
+Assembled AssemblePtx(const std::string& ptx, std::string_view chip, bool with_lines) {
   nvPTXCompilerHandle compiler = nullptr;
   Expect(nvPTXCompilerCreate(&compiler, ptx.size(), ptx.c_str()));
   const std::unique_ptr<nvPTXCompilerHandle, decltype(&nvPTXCompilerDestroy)> owner(
       &compiler, nvPTXCompilerDestroy);
   const std::string gpu = Format("--gpu-name={}", chip);
-  const std::array options = {gpu.c_str(), "--verbose"};
+  std::vector options = {gpu.c_str(), "--verbose"};
+  if (with_lines) options.push_back("--generate-line-info");
   if (nvPTXCompilerCompile(compiler, options.size(), options.data()) != NVPTXCOMPILE_SUCCESS) {
     Fail(Fault::kInternal, "the PTX assembler refused a kernel: {}",
          Fetch(compiler, nvPTXCompilerGetErrorLogSize, nvPTXCompilerGetErrorLog));

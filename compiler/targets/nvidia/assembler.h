@@ -14,7 +14,8 @@ struct Assembled {
   int64_t Figure(std::string_view words) const;
 };
 
-// ptxas, in process. It needs no driver and no toolkit.
-Assembled AssemblePtx(const std::string& ptx, std::string_view chip);
+// ptxas, in process. It needs no driver and no toolkit. `with_lines` keeps the PTX's debug
+// locations.
+Assembled AssemblePtx(const std::string& ptx, std::string_view chip, bool with_lines = false);
 
 }  // namespace jitattn::nvidia

@@ -1,36 +1,22 @@
 #include "compiler/targets/nvidia/instruction_mix.h"
 
 #include <absl/strings/ascii.h>
-#include <llvm/ADT/SmallString.h>
-#include <llvm/Support/FileSystem.h>
-#include <llvm/Support/FileUtilities.h>
-#include <llvm/Support/Program.h>
-
-#include <fstream>
+#include <absl/strings/str_split.h>
 
 #include "compiler/targets/gpu/main_loop.h"
-#include "support/text.h"
+#include "compiler/targets/nvidia/disassembler.h"
+#include "support/error.h"
 
 namespace jitattn::nvidia {
 namespace {
 
-std::vector<std::string> Disassemble(const std::string& cubin) {
-  const llvm::ErrorOr<std::string> program = llvm::sys::findProgramByName("nvdisasm");
-  llvm::SmallString<128> input;
-  llvm::SmallString<128> output;
-  if (!program || llvm::sys::fs::createTemporaryFile("jitattn", "cubin", input)) return {};
-  const llvm::FileRemover remove_input(input);
-  if (llvm::sys::fs::createTemporaryFile("jitattn", "sass", output)) return {};
-  const llvm::FileRemover remove_output(output);
-  std::ofstream(input.c_str(), std::ios::binary) << cubin;
-  if (llvm::sys::ExecuteAndWait(*program, {*program, "--print-code", input}, std::nullopt,
-                                {llvm::StringRef(), output.str(), llvm::StringRef()}) != 0) {
+// The other resources are of use without it.
+std::vector<std::string> LinesOfSass(const std::string& cubin) {
+  try {
+    return absl::StrSplit(Disassemble(cubin), '\n');
+  } catch (const Error&) {
     return {};
   }
-  std::vector<std::string> lines;
-  std::ifstream stream(output.c_str());
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
 }
 
 // Of a line such as "/*0a10*/  @!P0 BRA.U `(.L_x_3) ;".
@@ -50,7 +36,7 @@ Listing::Kind KindOf(const std::string& opcode) {
 
 Resources InstructionMix(const std::string& cubin) {
   Listing listing;
-  for (const std::string& whole : Disassemble(cubin)) {
+  for (const std::string& whole : LinesOfSass(cubin)) {
     const std::string_view line = absl::StripAsciiWhitespace(whole);
     if (line.ends_with(':')) listing.AddLabel(line.substr(0, line.size() - 1));
     if (!line.starts_with("/*") || !line.ends_with(';')) continue;

@@ -268,9 +268,9 @@ typedef struct jitattn_request {
   const jitattn_attention_args* args;
   const char* problem; /* "b=1,h=16,sq=1024,sk=1024,d=128,dtype=bf16,causal=1" */
 
-  const char* target;    /* With `problem`: "cpu", "sm_80"... Default: where host arrays run. */
+  const char* target; /* With `problem`: "cpu", "sm_80", "h100"... Default: as for host arrays. */
   const char* blueprint; /* For dump, check and bench. Default: the one that would run. */
-  const char* stage;     /* For dump: ir, lowered, llvm, asm (default), binary or resources. */
+  const char* stage;     /* To dump: ir, lowered, llvm, asm (default), sass, binary, resources. */
   double budget_seconds; /* For tune. Default: no limit. */
   int32_t exhaustive;    /* For tune: time every candidate. */
   int32_t resume;        /* For tune: keep a stored result, and only build its code. */
