@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "compiler/kernels/attention/sparsity.h"
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/launch/attention_grid.h"
 #include "compiler/launch/block_map.h"
 #include "compiler/tile/tile_kind.h"
@@ -192,6 +193,7 @@ class RowWriter {
 }  // namespace
 
 void WriteKeyRanges(const KernelContext& context) {
+  Mark(phases::kBlockMap);
   const Arguments& arguments = context.arguments;
   const std::vector<RangedPart> parts = RangedParts(context.mask.rest, Input::kKey);
   if (parts.empty()) return;
@@ -210,6 +212,7 @@ void WriteKeyRanges(const KernelContext& context) {
 }
 
 void WriteBlockMap(const KernelContext& context) {
+  Mark(phases::kBlockMap);
   Primitives& target = context.target;
   const int warps = context.blueprint.warps;
   const Blueprint squares = MapBlueprint(context.blueprint, kMapBlock);

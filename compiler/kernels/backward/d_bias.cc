@@ -1,5 +1,6 @@
 #include "compiler/kernels/backward/d_bias.h"
 
+#include "compiler/kernels/steps/phases.h"
 #include "compiler/launch/attention_grid.h"
 #include "compiler/tile/math.h"
 
@@ -46,6 +47,7 @@ struct Seat {
 }  // namespace
 
 void ClearDBias(const Arguments& arguments, tile::Primitives& target) {
+  Mark(phases::kClearDBias);
   constexpr int kRun = 256;
   const Expr& rows = arguments.d_bias_extents[2];
   const Expr& keys = arguments.d_bias_extents[3];
@@ -157,6 +159,7 @@ void DBiasSteps::Finish() const {
 }
 
 void SumDBias(const Arguments& arguments, tile::Primitives& target) {
+  Mark(phases::kSumDBias);
   const Arguments::Bias bias = arguments.ReadBias();
   const std::array<Expr, 4>& own = arguments.d_bias_extents;
   const std::array<Expr, 3>& all = bias.copies_extents;
