@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/modifiers/modifiers_text.h"
+#include "ir/problem/ranges.h"
 #include "support/error.h"
 
 namespace jitattn {
@@ -342,6 +343,18 @@ std::string ToText(const Problem& problem) {
 Problem ParseProblem(std::string_view text) { return ParseProblem(ParseFields("problem", text)); }
 
 Problem ParseProblem(const std::vector<Field>& given) {
+  for (const Field& field : given) {
+    if (IsRange(field)) {
+      Refuse(
+          "{}: {} is the range {}, which only `jitattn tune` and `jitattn check` take; give one "
+          "size",
+          field.list, field.key, field.value);
+    }
+    Require(field.key != "modifiers",
+            "{}: this is a key, which has only a hash of its modifiers; give the problem that is "
+            "listed beside it",
+            field.list);
+  }
   Fields fields(given);
   Problem problem = Read(fields);
   fields.RefuseUnknown();

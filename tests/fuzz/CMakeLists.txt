@@ -1,7 +1,8 @@
 # The parsers are compiled again here with coverage and sanitizers, and nothing else is.
 set(instrument -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 set(patterns compiler/contract/*.cc ir/modifiers/*.cc ir/problem/*.cc ir/term/*.cc support/*.cc
-  tools/cli/tensors/*.cc tools/cli/problems/columns.cc tools/cli/problems/problems_file.cc
+  tools/cli/tensors/*.cc tools/cli/problems/columns.cc tools/cli/problems/foreign_columns.cc
+  tools/cli/problems/header.cc tools/cli/problems/problems_file.cc
   tools/cli/problems/records.cc)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB parsers CONFIGURE_DEPENDS ${patterns})

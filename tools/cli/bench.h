@@ -3,7 +3,7 @@
 #include <jitattn/jitattn.hpp>
 
 #include "tools/cli/output/console.h"
-#include "tools/cli/problems/problems_file.h"
+#include "tools/cli/problems/problem_list.h"
 
 namespace jitattn::cli {
 

@@ -32,7 +32,7 @@ Json CheckOne(const Context& context, const Request& request) {
 
 }  // namespace
 
-std::vector<ListedProblem> ConformanceProblems() {
+ProblemList ConformanceProblems() {
   std::vector<ListedProblem> problems;
   const auto add = [&](const std::string& text) { problems.push_back({ParseProblem(text)}); };
   for (const char* dims :
@@ -78,12 +78,12 @@ std::vector<ListedProblem> ConformanceProblems() {
   add("op=merge,b=2,h=3,sq=7,parts=5,dv=72,dtype=bf16,lse=1");
   add("b=1,h=2,sq=300,sk=40,d=64,dtype=f16,causal=1,lse=1");
   add("b=1,h=2,sq=5,sk=0,d=64,dtype=f16,lse=1");
-  return problems;
+  return {problems, problems.size()};
 }
 
-Outcome ListChecks(const std::vector<ListedProblem>& list) {
+Outcome ListChecks(const ProblemList& list) {
   Outcome outcome{"", Json::array()};
-  for (const ListedProblem& listed : list) {
+  for (const ListedProblem& listed : list.problems) {
     const std::string problem = ToText(listed.problem);
     outcome.text += problem + "\n";
     outcome.json.push_back(problem);
@@ -91,14 +91,14 @@ Outcome ListChecks(const std::vector<ListedProblem>& list) {
   return outcome;
 }
 
-Outcome RunChecks(const Context& context, Request request, const std::vector<ListedProblem>& list,
+Outcome RunChecks(const Context& context, Request request, const ProblemList& list,
                   bool print_lines) {
-  Progress progress(list.size(), print_lines);
+  Progress progress(list.problems.size(), print_lines);
   absl::flat_hash_map<std::string, Json> runs;
   Json results = Json::array();
   size_t passed = 0;
   std::string device;
-  for (const ListedProblem& listed : list) {
+  for (const ListedProblem& listed : list.problems) {
     const std::string problem = ToText(listed.problem);
     request.problem = problem.c_str();
     progress.Begin(problem);
@@ -110,11 +110,13 @@ Outcome RunChecks(const Context& context, Request request, const std::vector<Lis
     result["problem"] = problem;
     device = result.value("device", device);
     passed += result["passed"] ? 1 : 0;
+    // A range has hundreds of keys and few kernels.
+    if (list.ranges > 0 && !is_new) continue;
     progress.Print(result["passed"] ? Format("ok    {}", problem)
                                     : Format("FAIL  {}\n      {}: {}", problem,
                                              Plain(result["blueprint"]), Plain(result["reason"])));
   }
-  const size_t failed = list.size() - passed;
+  const size_t failed = list.problems.size() - passed;
   return {
       Format("{}: {} passed, {} failed{}\n", device, passed, failed,
              request.reduce != 0 ? Format(" ({}, at a reduced size)", Count(runs.size(), "kernel"))

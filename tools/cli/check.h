@@ -3,18 +3,18 @@
 #include <jitattn/jitattn.hpp>
 
 #include "tools/cli/output/console.h"
-#include "tools/cli/problems/problems_file.h"
+#include "tools/cli/problems/problem_list.h"
 
 namespace jitattn::cli {
 
 // Each dtype, option and layout class at least once, on sizes that leave tails.
-std::vector<ListedProblem> ConformanceProblems();
+ProblemList ConformanceProblems();
 
 // One on each line, which is itself a problems file.
-Outcome ListChecks(const std::vector<ListedProblem>& list);
+Outcome ListChecks(const ProblemList& list);
 
 // If the request reduces sizes, problems that share a kernel share one run.
-Outcome RunChecks(const Context& context, Request request, const std::vector<ListedProblem>& list,
+Outcome RunChecks(const Context& context, Request request, const ProblemList& list,
                   bool print_lines);
 
 }  // namespace jitattn::cli

@@ -20,6 +20,7 @@
 #include "tools/cli/problems/problem_list.h"
 #include "tools/cli/problems/records.h"
 #include "tools/cli/run.h"
+#include "tools/cli/target.h"
 #include "tools/cli/tune.h"
 
 namespace jitattn::cli {
@@ -226,23 +227,52 @@ class Program {
   }
 
   CLI::Option& AddProblem(CLI::App& command) {
+    const auto set = [this](const std::string& text) {
+      problem_ = ToText(TheOnlyProblem(ParseSpec(text)));
+    };
     CLI::Option& option =
-        *command.add_option("--problem", problem_, kExampleProblem)->type_name("SPEC");
+        *command.add_option_function<std::string>("--problem", set, kExampleProblem)
+             ->type_name("SPEC");
     AddTarget(command);
     return option;
   }
 
-  void AddProblemList(CLI::App& command, bool required) {
+  struct ListRules {
+    bool required = true;
+    bool takes_ranges = true;
+  };
+
+  void AddProblemList(CLI::App& command, ListRules rules) {
     command.add_option("--suite", sources_.suites, "Built-in problems")
         ->type_name("NAME")
         ->delimiter(',')
         ->transform(CLI::IsMember(SuiteNames(), CLI::ignore_case));
     command.add_option("--problems", sources_.files, "CSV, TSV or JSON Lines; - is standard input")
         ->type_name("FILE");
-    command.add_option("--problem", sources_.specs, kExampleProblem)->type_name("SPEC");
-    command.final_callback([this, required] {
-      Require(!required || !sources_.empty(), "--suite, --problems or --problem is required");
-      for (const std::string& spec : sources_.specs) ParseProblem(spec);
+    const auto add_specs = [this, rules](const std::vector<std::string>& texts) {
+      for (const std::string& text : texts) {
+        const ProblemRange& spec = sources_.specs.emplace_back(ParseSpec(text));
+        if (!rules.takes_ranges) TheOnlyProblem(spec);
+        // Too many keys are wrong use too.
+        if (spec.is_range) OneOfEachKey(spec, {.fixed = IsTuningFixed()});
+      }
+    };
+    command
+        .add_option_function<std::vector<std::string>>(
+            "--problem", add_specs,
+            Format("{}{}", kExampleProblem,
+                   rules.takes_ranges ? "; a size may be a range, as in sk=1..32768" : ""))
+        ->type_name("SPEC");
+    const auto name_columns = [this](const std::vector<std::string>& assignments) {
+      for (const std::string& assignment : assignments) sources_.columns.Name(assignment);
+    };
+    command
+        .add_option_function<std::vector<std::string>>(
+            "--column", name_columns, "Says what a column of a file holds, as in n_kv=hkv")
+        ->type_name("HEADING=KEY")
+        ->needs("--problems");
+    command.final_callback([this, rules] {
+      Require(!rules.required || !sources_.empty(), "--suite, --problems or --problem is required");
     });
   }
 
@@ -292,7 +322,7 @@ class Program {
     CLI::App& command = AddCommand(
         app_, "tune", "Time each problem's best candidates and store the winner",
         "--suite gr00t_llm --budget 10m", [this](const Context& context) { return Tune(context); });
-    AddProblemList(command, /*required=*/true);
+    AddProblemList(command, {});
     AddTarget(command);
     AddBudget(command, "The most time to spend in all: 30s, 10m, 2h");
     command.add_flag("--exhaustive", request_.exhaustive, "Time every candidate");
@@ -305,17 +335,15 @@ class Program {
   }
 
   Outcome Tune(const Context& context) {
-    if (sources_.is_one_spec() && shard_.count == 1) {
-      problem_ = sources_.specs[0];
+    if (sources_.is_only_specs() && sources_.specs.size() == 1 && !sources_.specs[0].is_range &&
+        shard_.count == 1) {
+      problem_ = ToText(sources_.specs[0].most);
       Outcome outcome = Rendered(context.Tune(MakeRequest()), RenderReport);
       RequireStored(context);
       return outcome;
     }
-    const std::vector<ListedProblem> list = ReadProblems(sources_);
-    Require(Json::parse(context.Stats())["cache_on"] == 1,
-            "the cache is off, so the results would be lost; pass --cache FILE");
     request_.resume = again_ ? 0 : 1;
-    return TuneList(context, MakeRequest(), list, shard_, !json_);
+    return TuneList(context, MakeRequest(), sources_, shard_, !json_);
   }
 
   void AddExplain() {
@@ -374,9 +402,10 @@ class Program {
     CLI::App& command = AddCommand(
         app_, "bench", "Time problems, and compare them with the roofline and float64",
         "--suite gr00t_vit --csv vit.csv --plot vit.svg", [this](const Context& context) {
-          return RunBench(context, MakeRequest(), ReadProblems(sources_), bench_files_, !json_);
+          return RunBench(context, MakeRequest(), ReadProblems(sources_).problems, bench_files_,
+                          !json_);
         });
-    AddProblemList(command, /*required=*/true);
+    AddProblemList(command, {.takes_ranges = false});
     AddTarget(command);
     AddBudget(command, "Begin no problem after this long: 30s, 10m, 2h");
     command.add_option("--blueprint", blueprint_, "Default: the one that would run");
@@ -389,21 +418,25 @@ class Program {
   void AddCheck() {
     CLI::App& command = AddCommand(
         app_, "check", "Run the conformance problems, or others, against float64",
-        "--suite llm --target cpu", [this](const Context& context) {
-          const std::vector<ListedProblem> problems =
-              sources_.empty() ? ConformanceProblems() : ReadProblems(sources_);
-          if (only_list_) return ListChecks(problems);
-          if (target_.empty()) target_ = "best";
-          request_.reduce = !full_ && !(sources_.suites.empty() && sources_.files.empty()) ? 1 : 0;
-          return RunChecks(context, MakeRequest(), problems, !json_);
-        });
-    AddProblemList(command, /*required=*/false);
+        "--suite llm --target cpu", [this](const Context& context) { return CheckList(context); });
+    AddProblemList(command, {.required = false});
     command.add_option("--target", target_,
                        "Default: the first GPU or the simulator, or else the CPU");
     command.add_option("--blueprint", blueprint_, "Default: the one that would run");
     command.add_flag("--list", only_list_, "Print the problems, and run nothing");
     command.add_flag("--full", full_,
-                     "Run a suite's or a file's kernels at their own sizes, not reduced ones");
+                     "Run the kernels of a suite, a file or a range at their own sizes");
+  }
+
+  Outcome CheckList(const Context& context) {
+    if (target_.empty()) target_ = "best";
+    const ProblemList list =
+        sources_.empty()
+            ? ConformanceProblems()
+            : ReadProblemsAndRanges(sources_, AskAboutTarget(context, MakeRequest()).keying);
+    if (only_list_) return ListChecks(list);
+    request_.reduce = !full_ && (!sources_.is_only_specs() || list.ranges > 0) ? 1 : 0;
+    return RunChecks(context, MakeRequest(), list, !json_);
   }
 
   void AddCache() {

@@ -1,14 +1,14 @@
 #include "tools/cli/tune.h"
 
-#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <map>
 
-#include "ir/problem/key.h"
 #include "ir/problem/problem_text.h"
 #include "support/clock.h"
 #include "support/error.h"
+#include "tools/cli/target.h"
 
 namespace jitattn::cli {
 namespace {
@@ -22,17 +22,6 @@ constexpr auto kStatuses = std::to_array<std::pair<std::string_view, std::string
     {"failed", "failed"},
     {"left", "left by the budget"},
 });
-
-std::vector<Problem> OneOfEachKey(const std::vector<ListedProblem>& list) {
-  absl::flat_hash_set<std::string> keys;
-  std::vector<Problem> problems;
-  for (const ListedProblem& listed : list) {
-    if (!listed.problem.empty() && keys.insert(ToText(KeyOf(listed.problem))).second) {
-      problems.push_back(listed.problem);
-    }
-  }
-  return problems;
-}
 
 Json Explain(const Context& context, Request request, const Problem& problem) {
   const std::string text = ToText(problem);
@@ -72,6 +61,28 @@ std::string Line(const Json& result) {
   return result["cut_short"] ? line + " (cut short)" : line;
 }
 
+// A range has hundreds of keys and few kernels, so those that took no search share their lines.
+bool IsRoutine(const Json& result) {
+  return (result["status"] == "predicted" || result["status"] == "kept") && !result["cut_short"];
+}
+
+std::string RoutineOnesByBlueprint(const Json& results) {
+  std::map<std::pair<std::string, std::string>, int> counts;
+  for (const Json& result : results) {
+    if (IsRoutine(result)) ++counts[{result["status"], result["blueprint"]}];
+  }
+  std::string text;
+  for (const auto& [group, count] : counts)
+    text += Format("{:<13} {:>10}: {}\n", group.first, Count(count, "key"), group.second);
+  return text;
+}
+
+std::string WhatWasListed(const ProblemList& list) {
+  if (list.ranges == 0) return Count(list.singles, "problem");
+  const std::string ranges = Count(list.ranges, "range");
+  return list.singles == 0 ? ranges : Format("{} and {}", Count(list.singles, "problem"), ranges);
+}
+
 }  // namespace
 
 void RequireStored(const Context& context) {
@@ -81,16 +92,20 @@ void RequireStored(const Context& context) {
   }
 }
 
-Outcome TuneList(const Context& context, Request request, const std::vector<ListedProblem>& list,
+Outcome TuneList(const Context& context, Request request, const ProblemSources& sources,
                  const Shard& shard, bool print_lines) {
+  request.gpu = shard.local_rank;
+  const TargetFacts target = AskAboutTarget(context, request);
+  const ProblemList list = ReadKeys(sources, target.keying);
+  Require(Json::parse(context.Stats())["cache_on"] == 1,
+          "the cache is off, so the results would be lost; pass --cache FILE");
   const double start = NowSeconds();
-  const std::vector<Problem> keys = OneOfEachKey(list);
-  std::vector<Problem> share = shard.Take(keys);
+  std::vector<Problem> keys(list.problems.size());
+  std::ranges::transform(list.problems, keys.begin(), &ListedProblem::problem);
+  std::vector<Problem> share = shard.Take(keys, target.keying);
   Progress progress(share.size(), print_lines,
                     request.budget_seconds > 0 ? request.budget_seconds : INFINITY);
-  request.gpu = shard.local_rank;
-  const Json first = Explain(context, request, list.front().problem);
-  if (shard.local_rank > 0 && first["target"] == "cpu") {
+  if (shard.local_rank > 0 && target.is_cpu) {
     Warn("shards that share a CPU disturb each other's timing; run one on each host");
   }
   if (request.budget_seconds > 0) {
@@ -102,6 +117,7 @@ Outcome TuneList(const Context& context, Request request, const std::vector<List
   }
 
   Json results = Json::array();
+  double next_look = 0;
   for (const Problem& problem : share) {
     const std::string text = ToText(problem);
     request.budget_seconds = progress.seconds_left();
@@ -111,10 +127,16 @@ Outcome TuneList(const Context& context, Request request, const std::vector<List
     }
     progress.Begin(text);
     const Json& result = results.emplace_back(TuneOne(context, request, text));
-    RequireStored(context);
+    // The statistics grow with the keys, so asking after each quick one would take quadratic time.
+    if (!IsRoutine(result) || NowSeconds() >= next_look) {
+      RequireStored(context);
+      next_look = NowSeconds() + 1;
+    }
     progress.End(result["status"] != "kept");
-    if (result["status"] != "left") progress.Print(Line(result));
+    if (result["status"] != "left" && (list.ranges == 0 || !IsRoutine(result)))
+      progress.Print(Line(result));
   }
+  RequireStored(context);
 
   Json counts;
   std::vector<std::string> tally;
@@ -128,8 +150,8 @@ Outcome TuneList(const Context& context, Request request, const std::vector<List
   if (stats["evictions"] > 0)
     Warn("the cache reached its limit and evicted entries; raise JITATTN_CACHE_LIMIT");
   const double seconds = NowSeconds() - start;
-  std::string text = Format("{}: {} with {}", Plain(first["device"]), Count(list.size(), "problem"),
-                            Count(keys.size(), "key"));
+  std::string text = list.ranges > 0 ? RoutineOnesByBlueprint(results) : "";
+  text += Format("{}: {} with {}", target.device, WhatWasListed(list), Count(keys.size(), "key"));
   if (shard.count > 1)
     text += Format(", {} in shard {}/{}", share.size(), shard.index, shard.count);
   text += Format("\n{} in {}, with {} and {}\n",
@@ -137,8 +159,8 @@ Outcome TuneList(const Context& context, Request request, const std::vector<List
                  Count(stats["compiles"], "compile"), Count(stats["trials"], "trial"));
   if (counts["left"] > 0) text += "Run it again to go on.\n";
   return {text,
-          {{"device", first["device"]},
-           {"listed", list.size()},
+          {{"device", target.device},
+           {"listed", list.singles + list.ranges},
            {"keys", keys.size()},
            {"shard", {{"index", shard.index}, {"count", shard.count}}},
            {"seconds", seconds},

@@ -8,6 +8,8 @@
 #include <charconv>
 
 #include "ir/problem/problem_text.h"
+#include "support/error.h"
+#include "tools/cli/problems/foreign_columns.h"
 
 namespace jitattn::cli {
 namespace {
@@ -21,26 +23,35 @@ std::string Squeezed(std::string_view heading) {
   return name;
 }
 
-Names UsualNames() {
+Names MakeUsualNames() {
   Names names;
   for (const std::string& key : ProblemKeys()) names[Squeezed(key)] = key;
-  for (const std::string_view key : {kSpecColumn, kNameColumn, kTagColumn}) {
-    names[std::string(key)] = key;
+  for (const std::string_view key :
+       {kSpecColumn, kNameColumn, kTagColumn, kIgnoredColumn, kKvDTypeColumn, kWindowLengthColumn,
+        kMaskKindColumn, kPassColumn, kLatentDimColumn, kRotaryDimColumn, kRoutineColumn,
+        kTransposeAColumn, kTransposeBColumn}) {
+    names[Squeezed(key)] = key;
   }
   for (const auto& [key, others] : Names{
            {"b", "batch batchsize"},
-           {"h", "hq heads nheads numheads"},
-           {"hkv", "kvheads nheadsk numkvheads"},
-           {"sq", "seqlen seqlenq qlen"},
-           {"sk", "skv seqlenk seqlenkv kvlen"},
-           {"d", "headdim headsize"},
-           {"dv", "headdimv"},
+           {"h", "hq heads nhead nheads nheadq nheadsq qheads numheads numqheads numqoheads"},
+           {"hkv", "hk kvheads nheadk nheadsk numkheads numkvheads"},
+           {"sq", "sqo seqlen seqlenq qseqlen qlen qolen qtokens nctx nctxq"},
+           {"sk", "skv seqlenk seqlenkv kvseqlen kvlen nctxk"},
+           {"d", "headdim headdimqk headsize headsz dhead hdim hdimq"},
+           {"dv", "headdimv headdimvo dheadv hdimv"},
            {"dtype", "qdtype datatype"},
            {"causal", "iscausal"},
+           {std::string(kKvDTypeColumn), "kvcachedtype"},
        }) {
     for (const std::string_view other : absl::StrSplit(others, ' '))
       names[std::string(other)] = key;
   }
+  return names;
+}
+
+const Names& UsualNames() {
+  static const Names names = MakeUsualNames();
   return names;
 }
 
@@ -59,13 +70,45 @@ bool IsGrouped(const std::vector<std::string_view>& groups) {
 
 bool IsMatmulDim(std::string_view key) { return key == "m" || key == "n" || key == "k"; }
 
-std::vector<std::string> KeysOf(const std::vector<std::string>& headings) {
-  static const Names usual = UsualNames();
+void Columns::Name(std::string_view assignment) {
+  const size_t equals = assignment.rfind('=');
+  const std::string_view heading = assignment.substr(0, equals);
+  Require(equals != std::string_view::npos && !Squeezed(heading).empty(),
+          "--column is '{}'; use HEADING=KEY, as in n_kv=hkv", assignment);
+  const std::string key = Squeezed(assignment.substr(equals + 1));
+  Require(
+      UsualNames().contains(key),
+      "--column is '{}'; after the =, put a field of a problem, such as b, h, hkv, sq, sk, d or "
+      "dtype, or else name, tag, problem or ignore",
+      assignment);
+  Require(named_.emplace(Squeezed(heading), Naming{std::string(heading), key}).second,
+          "--column names '{}' twice", heading);
+}
+
+Columns Columns::Without(const std::vector<std::string>& headings) const {
+  Columns rest = *this;
+  for (const std::string& heading : headings) rest.named_.erase(Squeezed(heading));
+  return rest;
+}
+
+std::vector<std::string> Columns::named() const {
+  std::vector<std::string> headings;
+  headings.reserve(named_.size());
+  for (const auto& [squeezed, naming] : named_) headings.push_back(naming.heading);
+  return headings;
+}
+
+std::vector<std::string> Columns::KeysOf(const std::vector<std::string>& headings) const {
+  const Names& usual = UsualNames();
   // The IREE benchmark's. Elsewhere, M and N mean other things.
   static const Names iree = {{"m", "sq"}, {"k2", "sk"}, {"k1", "d"}, {"n", "dv"}};
   std::vector<std::string> keys(headings.size());
-  std::ranges::transform(headings, keys.begin(), Squeezed);
-  const auto has = [&](const char* key) { return std::ranges::count(keys, key) > 0; };
+  std::ranges::transform(headings, keys.begin(), [&](const std::string& heading) {
+    const std::string squeezed = Squeezed(heading);
+    const auto found = named_.find(squeezed);
+    return found == named_.end() ? squeezed : found->second.key;
+  });
+  const auto has = [&](std::string_view key) { return std::ranges::count(keys, key) > 0; };
   const auto means = [&](const char* key) {
     return std::ranges::any_of(keys, [&](const std::string& each) {
       return usual.contains(each) && usual.at(each) == key;
@@ -73,15 +116,28 @@ std::vector<std::string> KeysOf(const std::vector<std::string>& headings) {
   };
   const bool is_iree = has("k1") && has("k2");
   const bool is_matmul = has("m") && has("n") && has("k") && (has("op") || !means("sq"));
+  const bool is_flashinfer = has("sqo");
+  const auto belongs = [&](std::string_view key) {
+    if (IsMatmulDim(key) || key == kTransposeAColumn || key == kTransposeBColumn) return is_matmul;
+    return key != kRoutineColumn || is_flashinfer;
+  };
   for (std::string& key : keys) {
     const auto& names = is_iree && iree.contains(key) ? iree : usual;
     const auto found = names.find(key);
-    key = found != names.end() && (is_matmul || !IsMatmulDim(found->second)) ? found->second : "";
+    key = found != names.end() && belongs(found->second) ? found->second : "";
   }
   return keys;
 }
 
-std::string PlainValue(std::string_view cell, bool decimal_comma) {
+bool ShowsDecimalPoint(std::string_view cell) {
+  const std::vector<std::string_view> parts = absl::StrSplit(cell, '.');
+  return parts.size() == 2 && std::ranges::all_of(parts, IsDigits) && parts[1].size() == 3 &&
+         !IsGrouped(parts);
+}
+
+std::string PlainValue(std::string_view cell, DecimalMark mark) {
+  if (IsDigits(cell)) return std::string(cell);
+  const bool decimal_comma = mark == DecimalMark::kComma;
   std::string value = absl::AsciiStrToLower(absl::StripAsciiWhitespace(cell));
   if (value == "none" || value == "null") return "";
   if (value == "yes" || value == "y") return "true";
@@ -93,7 +149,8 @@ std::string PlainValue(std::string_view cell, bool decimal_comma) {
   }
   const char point = decimal_comma && value.find(',') != std::string::npos ? ',' : '.';
   if (const std::vector<std::string_view> parts = absl::StrSplit(value, point);
-      parts.size() == 2 && !parts[0].empty() && IsDigits(parts[1]) && !IsGrouped(parts) &&
+      parts.size() == 2 && !parts[0].empty() && IsDigits(parts[1]) &&
+      (mark == DecimalMark::kPoint || !IsGrouped(parts)) &&
       parts[1].find_first_not_of('0') == std::string_view::npos) {
     value.resize(parts[0].size());
   }

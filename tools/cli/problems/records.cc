@@ -35,10 +35,18 @@ std::string DecodeText(std::string_view bytes) {
 }
 
 std::string Printable(std::string_view text) {
+  if (std::ranges::all_of(text, absl::ascii_isprint)) return std::string(text);
   std::string valid = llvm::json::fixUTF8(text);
   absl::StrReplaceAll({{"\ufffe", " "}, {"\uffff", " "}}, &valid);  // XML forbids them.
   std::ranges::replace_if(valid, absl::ascii_iscntrl, ' ');
   return valid;
+}
+
+std::string Place(int line, size_t column) { return Format("line {}, column {}", line, column); }
+
+std::string Quote(std::string_view text) {
+  constexpr size_t kLongest = 80;
+  return Printable(text.substr(0, kLongest));
 }
 
 std::string_view Records::Take(size_t count) {

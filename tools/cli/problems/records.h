@@ -16,6 +16,11 @@ std::string DecodeText(std::string_view bytes);
 // Valid UTF-8, with a space for each control character.
 std::string Printable(std::string_view text);
 
+// For messages.
+std::string Place(int line, size_t column);
+// The start of a cell or a line, made printable.
+std::string Quote(std::string_view text);
+
 // Reads decoded text from the top. Copy it to look ahead.
 class Records {
  public:

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "ir/problem/key.h"
 #include "ir/problem/problem_text.h"
 #include "support/error.h"
 
@@ -68,12 +67,13 @@ Shard Shard::Parse(const std::string& text) {
   return {static_cast<int>(index), static_cast<int>(count)};
 }
 
-std::vector<Problem> Shard::Take(const std::vector<Problem>& problems) const {
+std::vector<Problem> Shard::Take(const std::vector<Problem>& problems, const Keying& keying) const {
   // Dealt like cards, from the least work up, so that the shares take about as long.
   std::vector<std::tuple<double, std::string, size_t>> deck;
   deck.reserve(problems.size());
   for (const Problem& problem : problems) {
-    deck.emplace_back(KeyOf(problem).Flops(), ToText(KeyOf(problem)), deck.size());
+    const Problem key = keying(problem);
+    deck.emplace_back(key.Flops(), ToText(key), deck.size());
   }
   std::ranges::sort(deck);
   std::vector<Problem> share;

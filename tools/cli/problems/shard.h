@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/problem/problem.h"
+#include "ir/problem/ranges.h"
 
 namespace jitattn::cli {
 
@@ -17,7 +17,7 @@ struct Shard {
   static Shard Parse(const std::string& text);
 
   // Its share. Every process that is given the same problems, in any order, deals them alike.
-  std::vector<Problem> Take(const std::vector<Problem>& problems) const;
+  std::vector<Problem> Take(const std::vector<Problem>& problems, const Keying& keying) const;
 };
 
 }  // namespace jitattn::cli
