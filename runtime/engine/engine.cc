@@ -43,7 +43,7 @@ Engine::Engine(const jitattn_context_options& options, const EngineLimits& limit
       forecaster_(cache_, kernels_, settings_.log),
       tuner_(cache_, kernels_, forecaster_, stats_, settings_.log),
       chooser_(settings_, kernels_, forecaster_, tuner_, stats_),
-      recorder_(settings_.record_path, settings_.log),
+      recorder_(settings_),
       keys_(fixed() ? FixedKeyOf : KeyOf, limits.keys),
       background_(settings_.may_start_threads) {}
 

@@ -2,37 +2,34 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include <string>
+#include <atomic>
 
 #include "ir/problem/key.h"
-#include "support/log.h"
+#include "runtime/devices/settings.h"
 #include "support/mutex.h"
 
 namespace jitattn {
 
-// Appends each distinct problem to a JSON Lines file, which processes may share. A file that cannot
-// be written gets one warning.
+// Appends the first problem of each key to a JSON Lines file, which processes may share. A file
+// that cannot be written gets one warning.
 class Recorder {
  public:
-  // With an empty path, it does nothing.
-  Recorder(std::string path, const Log& log) : path_(std::move(path)), log_(log) {}
+  // Without a record_path, it does nothing.
+  explicit Recorder(const Settings& settings) : settings_(settings) {}
 
+  // Only a key that is new to this recorder touches the file, and other threads do not wait for it.
   void Note(const Problem& problem) {
-    if (!path_.empty()) NoteIfNew(problem);
+    if (!settings_.record_path.empty() && !problem.empty()) NoteIfNew(problem);
   }
 
  private:
   void NoteIfNew(const Problem& problem);
-  void Append(const std::string& line) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool IsNew(const Problem& key);
 
-  const std::string path_;
-  const Log& log_;
-  Mutex mutex_;
+  const Settings& settings_;
+  SharedMutex mutex_;
   absl::flat_hash_set<Problem, size_t (*)(const Problem&)> seen_ ABSL_GUARDED_BY(mutex_){0, Hash};
-  // Of the file's first `read_` bytes.
-  absl::flat_hash_set<std::string> lines_ ABSL_GUARDED_BY(mutex_);
-  int64_t read_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool warned_ ABSL_GUARDED_BY(mutex_) = false;
+  std::atomic<bool> warned_ = false;
 };
 
 }  // namespace jitattn

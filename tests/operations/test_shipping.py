@@ -27,7 +27,7 @@ def test_record_tune_export_then_no_compile_and_no_trial(shell, target):
     for _ in range(2):
         assert shell.serve(JITATTN_RECORD="seen.jsonl", JITATTN_CACHE="off", **device)["compiles"]
     recorded = [json.loads(line) for line in Path("seen.jsonl").read_text().splitlines()]
-    assert [(each["sq"], each["sk"]) for each in recorded] == [(200, 150), (200, 200), (9, 200)]
+    assert [(each["sq"], each["sk"]) for each in recorded] == [(200, 150), (9, 200)]
 
     # A GPU is absent while its cache is made.
     tuned = shell.json(f"tune --problems seen.jsonl --target {target}")

@@ -24,13 +24,8 @@ std::string Number(const Json& value, std::format_string<const double&> format, 
 std::string Describe(Json result) {
   std::string label = Plain(result["problem"]);
   if (!Plain(result["name"]).empty()) label = Format("{}: {}", Plain(result["name"]), label);
-  if (result.contains("ran") && result["ran"] != result["problem"]) {
-    const Problem ran = ParseProblem(Plain(result["ran"]));
-    const Attention* dims = ran.attention();
-    label += dims == nullptr ? Format(" (ran as {})", ToText(ran))
-                             : Format(" (ran as b={},h={},sq={},sk={})", dims->batch, dims->heads,
-                                      dims->queries, dims->keys);
-  }
+  if (result.contains("ran") && result["ran"] != result["problem"])
+    label += Format(" (ran as {})", Plain(result["ran"]));
   if (!result["passed"])
     label += Format(" {}: {}", result["status"] == "wrong" ? "WRONG" : "NOT RUN",
                     Plain(result["reason"]));

@@ -1,6 +1,8 @@
 #include "tools/cli/output/render_cache.h"
 
-#include "support/text.h"
+#include "ir/modifiers/modifiers_text.h"
+#include "ir/problem/problem_text.h"
+#include "support/error.h"
 #include "tools/cli/problems/records.h"
 
 namespace jitattn::cli {
@@ -14,6 +16,19 @@ std::string Counts(const Json& counts) {
 std::string Heading(const Json& cache) {
   return Format("{}: {}, {}\n", Plain(cache["path"]), Counts(cache["counts"]),
                 Bytes(cache["bytes"]));
+}
+
+// A key has only a hash of its modifiers. With their text in its place, --problem takes it.
+std::string KeyAsProblem(const Json& entry) {
+  std::string key = Plain(entry["key"]);
+  const size_t hash = key.find(",modifiers=");
+  if (hash == std::string::npos) return key;
+  try {
+    const Problem stored = ParseProblem(entry.value("problem", ""));
+    return stored.attention() ? key.substr(0, hash) + ModifiersText(*stored.attention()) : key;
+  } catch (const Error&) {
+    return key;  // A later release may have stored it.
+  }
 }
 
 std::string Contents(const Json& cache) {
@@ -32,7 +47,7 @@ std::string Contents(const Json& cache) {
     if (next != group) flush();
     group = next;
     const Json seconds = entry.value("seconds", Json());
-    rows.push_back({"  " + Printable(Plain(entry["key"])),
+    rows.push_back({"  " + Printable(KeyAsProblem(entry)),
                     seconds.is_number() ? Time(seconds) : "-",
                     Printable(Plain(entry["blueprint"])) +
                         (entry.value("cut_short", false) ? " (cut short)" : "") +
