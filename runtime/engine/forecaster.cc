@@ -2,6 +2,7 @@
 
 #include "autotune/search/search.h"
 #include "compiler/legality.h"
+#include "ir/dialect/module.h"
 #include "ir/problem/key.h"
 #include "ir/problem/problem_text.h"
 #include "runtime/verify/rehearsal.h"
@@ -46,6 +47,26 @@ Blueprint Forecaster::Choose(const Device& device, const Problem& problem,
   return Usable(stored->blueprint, problem, target, log_).value_or(ranked.front());
 }
 
+std::vector<Blueprint> Forecaster::BuildOnce(const Target& target, const Problem& problem,
+                                             const std::vector<Blueprint>& wanted,
+                                             double deadline) {
+  constexpr size_t kMostRemembered = 4096;
+  const std::string ir = Module(problem).Fingerprint();
+  const auto name = [&](const Blueprint& each) { return std::tuple(&target, ir, ToText(each)); };
+  if (NowSeconds() < deadline) {
+    const MutexLock lock(mutex_);
+    size_t known = 0;
+    for (const Blueprint& blueprint : wanted) known += built_.count(name(blueprint));
+    if (known == wanted.size()) return wanted;
+  }
+  std::vector<Blueprint> built =
+      kernels_.Build(target, problem, wanted, KernelStore::Keep::kInCache, deadline);
+  const MutexLock lock(mutex_);
+  if (built_.size() > kMostRemembered) built_.clear();
+  for (const Blueprint& blueprint : built) built_.insert(name(blueprint));
+  return built;
+}
+
 bool Forecaster::Warm(const Device& device, const Problem& problem, double deadline) {
   const Model& model = device.model();
   const std::vector<Blueprint> ranked = kernels_.Viable(device, problem);
@@ -59,8 +80,7 @@ bool Forecaster::Warm(const Device& device, const Problem& problem, double deadl
         if (std::ranges::count(wanted, blueprint) == 0) wanted.push_back(blueprint);
       }
     }
-    const std::vector<Blueprint> built =
-        kernels_.Build(*target, problem, wanted, KernelStore::Keep::kInCache, last_start);
+    const std::vector<Blueprint> built = BuildOnce(*target, problem, wanted, last_start);
     const auto stored = cache_.FindPrediction(target->architecture(), key);
     if (!built.empty() && (!stored || stored->blueprint != ToText(built.front()))) {
       cache_.StorePrediction(target->architecture(), key, {ToText(built.front()), ToText(problem)});

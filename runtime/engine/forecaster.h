@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <set>
+#include <tuple>
 
 #include "runtime/devices/kernel_store.h"
 
@@ -26,10 +28,16 @@ class Forecaster {
 
  private:
   std::vector<Blueprint> Winners(const Target& target, const Problem& problem);
+  // KernelStore::Build, but quick for the many keys of a range, which share a few kernels.
+  std::vector<Blueprint> BuildOnce(const Target& target, const Problem& problem,
+                                   const std::vector<Blueprint>& wanted, double deadline);
 
   Cache& cache_;
   KernelStore& kernels_;
   const Log& log_;
+  Mutex mutex_;
+  // By the IR's fingerprint and the blueprint's text.
+  std::set<std::tuple<const Target*, std::string, std::string>> built_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace jitattn
