@@ -146,11 +146,21 @@ def test_two_outputs_cannot_meet_through_a_dangling_link(shell):
     )
 
 
-@pytest.mark.parametrize("command", ["cache export good", "run --q q.npy --k q.npy --v q.npy"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cache export good --out",
+        "run --q q.npy --k q.npy --v q.npy --out",
+        "run --q q.npy --k q.npy --v q.npy --out other --lse",
+        "dump --problem sq=4,d=4 --stage ir --out",
+        "bench --problem sq=4,d=4 --csv",
+    ],
+)
 def test_a_killed_run_with_the_same_process_number_is_no_obstacle(shell, command):
     compiles(shell, "good")
-    shell.run("sh", "-c", f"touch out.$$.part out.$$-0.part; exec jitattn {command} --out out")
-    assert [path.stat().st_size for path in Path().glob("out.*")] == [0, 0]
+    leave = "touch out.$$.part out.$$-0.part; echo stale > out.$$-1.part-journal"
+    shell.run("sh", "-c", f"{leave}; exec jitattn {command} out")
+    assert [path.stat().st_size for path in Path().glob("out.*.part")] == [0, 0]
     assert Path("out").stat().st_size > 0
 
 
