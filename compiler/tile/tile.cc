@@ -4,6 +4,7 @@
 
 #include "compiler/tile/marks.h"
 #include "compiler/tile/math.h"
+#include "compiler/tile/tile_kind.h"
 #include "support/error.h"
 
 namespace jitattn::tile {
@@ -257,6 +258,18 @@ Tile Tile::Reduce(Axis axis, Reduction reduction) const {
       }
     }
     place = end;
+  }
+  const auto is_sliced = [&](const Digit& digit) {
+    return digit.axis == axis && digit.stride != 0 && digit.size > 1;
+  };
+  if (std::ranges::any_of(layout().warps, is_sliced)) {
+    const std::vector<Registers> slices = Primitives::Current().tiles().FromEachSlice(registers);
+    Check(slices.size() > 1, "this routine cannot reduce across warps");
+    registers = slices[0];
+    for (size_t slice = 1; slice < slices.size(); ++slice) {
+      for (size_t i = 0; i < registers.size(); ++i)
+        registers[i] = Combine(reduction, registers[i], slices[slice][i]);
+    }
   }
   return {layout().Without(axis), std::move(registers)};
 }

@@ -70,7 +70,7 @@ class Tile {
   // Combines along an axis within each lane, which is enough for a sum that is needed only later.
   // A lazy tile is stored on the way, so using it again computes nothing twice.
   Tile Fold(Axis axis, Reduction reduction) const;
-  // Combines across lanes too.
+  // Combines across lanes too, and across the warps that share the axis.
   Tile Reduce(Axis axis, Reduction reduction) const;
 
   // `change(*this)` where the warp-uniform condition holds. `change` must only map.

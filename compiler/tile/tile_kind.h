@@ -81,6 +81,12 @@ class TileKind {
   // Whether it can spare a few registers to scale and shift a product in one multiply-add.
   virtual bool fuses_scale() const { return false; }
 
+  // Which of the block's strips of rows a warp works on. Slices share one.
+  virtual Expr StripOf(const Expr& warp) const { return warp; }
+  // What each of a strip's slices holds in place of `values`, in the order of the slices. Every
+  // warp that computes must ask.
+  virtual std::vector<Registers> FromEachSlice(const Registers& values) { return {values}; }
+
   virtual Tile Load(const Matrix& matrix, const Layout& layout) { return Gather(matrix, layout); }
   // Writes only the elements that the matrix has. A tile without its column axis fills column 0.
   virtual void Store(const Tile& tile, const Matrix& matrix) { Scatter(tile, matrix); }

@@ -1,6 +1,7 @@
 #include "compiler/kernels/attention/work_item.h"
 
 #include "compiler/launch/attention_grid.h"
+#include "compiler/tile/tile_kind.h"
 
 namespace jitattn::kernels {
 
@@ -75,8 +76,8 @@ Expr WorkItem::BusyWarps() const {
 
 Range WorkItem::WarpRows() const {
   if (blueprint_.groups() > 1) return rows;
-  const Expr first = rows.begin + tile::Primitives::Current().WarpIndex() / blueprint_.slices *
-                                      blueprint_.warp_rows();
+  tile::Primitives& target = tile::Primitives::Current();
+  const Expr first = rows.begin + target.tiles().StripOf(target.WarpIndex()) * blueprint_.warp_rows();
   return {first, Min(first + blueprint_.warp_rows(), rows.end)};
 }
 

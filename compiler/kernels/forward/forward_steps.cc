@@ -64,7 +64,7 @@ tile::Range ForwardSteps::KeysToVouchFor() const {
       tile::Range{own.begin - kReach, own.end + kReach}.Intersect({0, item_.sequence.query_count}));
   const Expr& part = share_.rank;
   const Expr end = Select(part == split_.parts() - 1, keys.end, split_.blocks().end);
-  const Expr has_rows = tile::Primitives::Current().WarpIndex() < item_.BusyWarps();
+  const Expr has_rows = item_.WarpRows().size() > 0;
   return {Select(part == 0, keys.begin, split_.blocks().begin), Select(has_rows, end, 0)};
 }
 

@@ -16,7 +16,9 @@ using tile::Matrix;
 
 constexpr int kLineBytes = 128;
 
-int RowBytes(int columns, DType dtype) { return RoundUp(columns * SizeOf(dtype), 32); }
+int RowBytes(int columns, DType dtype, int slices) {
+  return RoundUp(columns * SizeOf(dtype), 32 * slices);
+}
 
 struct Chunk {
   Expr shared;
@@ -120,19 +122,28 @@ class Widener {
 
 }  // namespace
 
-SharedTile::SharedTile(const Expr& start, int row_count, int columns, DType held)
-    : address(start), rows(row_count), row_bytes(RowBytes(columns, held)), dtype(held) {}
+SharedTile::SharedTile(const Expr& start, int row_count, int columns, DType held, int slices)
+    : address(start),
+      rows(row_count),
+      row_bytes(RowBytes(columns, held, slices)),
+      swizzle(std::gcd(row_bytes / slices, kLineBytes)),
+      dtype(held) {}
 
 SharedTile SharedTile::Staging(const Expr& start, const Matrix& source, int block, DType held) {
   if (source.staged_transposed()) return {start, source.width, block, held};
   return {start, block, source.MostColumns(), held};
 }
 
-int SharedTile::Bytes(int rows, int columns, DType dtype) {
-  return rows * RowBytes(columns, dtype);
+int SharedTile::Bytes(int rows, int columns, DType dtype, int slices) {
+  return rows * RowBytes(columns, dtype, slices);
 }
 
-int SharedTile::panel_bytes() const { return std::gcd(row_bytes, kLineBytes); }
+SharedTile SharedTile::Slice(const Expr& index, int count) const {
+  SharedTile slice = *this;
+  slice.row_bytes /= count;
+  slice.address = address + index * slice.bytes();
+  return slice;
+}
 
 Expr SharedTile::Address(const Expr& row, const Expr& byte, int rows_on, int bytes_on) const {
   const int width = panel_bytes();

@@ -17,15 +17,18 @@
 namespace jitattn::nvidia {
 
 struct SharedTile {
-  // Rows are padded to 32 bytes, the depth of one matrix instruction.
-  SharedTile(const tile::Expr& start, int row_count, int columns, DType held);
+  // Rows are padded to 32 bytes, the depth of one matrix instruction. If warps share out the
+  // columns, each of their `slices` is padded so, and is made of whole panels.
+  SharedTile(const tile::Expr& start, int row_count, int columns, DType held, int slices = 1);
   // For `block` rows of a stream's source.
   static SharedTile Staging(const tile::Expr& start, const tile::Matrix& source, int block,
                             DType held);
-  static int Bytes(int rows, int columns, DType dtype);
+  static int Bytes(int rows, int columns, DType dtype, int slices = 1);
 
   int bytes() const { return rows * row_bytes; }
-  int panel_bytes() const;
+  int panel_bytes() const { return swizzle; }
+  // One of `count` equal parts of its columns, each of whole panels.
+  SharedTile Slice(const tile::Expr& index, int count) const;
 
   // Of the byte at (row + rows_on, byte + bytes_on). The static parts are kept apart so that few
   // addresses need a register: `rows_on` is a multiple of 8, and `byte` shares no bit with
@@ -44,6 +47,7 @@ struct SharedTile {
   tile::Expr address;
   int rows;
   int row_bytes;
+  int swizzle;
   DType dtype;
 };
 

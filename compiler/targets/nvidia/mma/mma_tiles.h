@@ -27,6 +27,7 @@ class MmaTiles final : public tile::SequentialTiles {
   tile::Layout ProductLayout(tile::Axis axis, int extent) const override;
   bool pads_blocks() const override { return true; }
   bool fuses_scale() const override { return true; }
+  tile::Expr StripOf(const tile::Expr& warp) const override { return warp / blueprint_.slices; }
 
   tile::Tile LoadOperand(const tile::Matrix& matrix) override;
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
