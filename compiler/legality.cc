@@ -9,6 +9,9 @@ namespace {
 std::optional<std::string> WhyNotInvariant(const Attention& problem, const Blueprint& blueprint,
                                            const Target& target) {
   if (blueprint.defer != 0) return "batch_invariant takes no defer";
+  // Its slices share out the keys, which changes the order of a row's sum.
+  if (blueprint.routine == RoutineId::kWgmma && blueprint.slices > 1)
+    return "batch_invariant takes no slices of wgmma";
   const Blueprint fixed = BatchInvariant(problem.signature, target);
   if (blueprint.routine == fixed.routine && blueprint.block_k == fixed.block_k &&
       blueprint.square == fixed.square && blueprint.pairs == fixed.pairs && blueprint.split == 0) {

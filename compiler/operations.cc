@@ -28,7 +28,7 @@ Needs NeedsOf(const Signature& signature, const Blueprint& blueprint) {
       signature,
       [&](const AttentionSignature& types) {
         return types.backward ? kernels::BackwardNeeds(types, blueprint)
-                              : kernels::ForwardNeeds(types);
+                              : kernels::ForwardNeeds(types, blueprint);
       },
       [](const MergeSignature&) { return kernels::MergeNeeds(); },
       [&](const MatmulSignature& types) { return kernels::MatmulNeeds(types, blueprint); });

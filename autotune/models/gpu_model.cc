@@ -55,7 +55,9 @@ struct Work {
       least_pairs = std::min(least_pairs, block);
     });
     const int multiple = padded ? 16 : 1;
-    dims = blueprint.slices * RoundUp<int>(problem.signature.head_dim, multiple) +
+    // Only those of wgmma share out the scores too.
+    const int copies = blueprint.routine == RoutineId::kWgmma ? 1 : blueprint.slices;
+    dims = copies * RoundUp<int>(problem.signature.head_dim, multiple) +
            RoundUp<int>(problem.signature.value_dim, multiple);
   }
 
@@ -88,13 +90,19 @@ std::vector<Blueprint> GpuModel::ForwardCandidates(const Attention& problem) con
       }
     }
   }
+  int to_split = !HasFewQueries(problem) && LeavesCoresIdle(problem, facts_.sms) ? 2 : 0;
   for (const Blueprint& blueprint : MatrixCandidates(signature)) {
-    // Where it can, a sequential loop always defers. The overlapped one lists both ways itself.
+    // Where it can, a sequential loop always defers.
     Blueprint deferring = blueprint;
     deferring.defer = 1;
-    const bool defers =
-        blueprint.routine != RoutineId::kWgmma && !WhyIllegal(problem, deferring, target_);
-    candidates.push_back(defers ? deferring : blueprint);
+    candidates.push_back(WhyIllegal(problem, deferring, target_) ? blueprint : deferring);
+    Blueprint split = candidates.back();
+    split.pack = problem.group() > 1 ? 1 : 0;
+    split.split = 2;
+    if (to_split > 0 && !WhyIllegal(problem, split, target_)) {
+      candidates.push_back(split);
+      --to_split;
+    }
   }
   for (const auto& [height, warps] : {std::pair{2, 4}, {1, 4}, {1, 2}, {1, 1}}) {
     candidates.push_back(

@@ -48,7 +48,11 @@ double Peaks::SecondsToRead(double bytes) const {
 
 std::vector<Blueprint> Model::Candidates(const Problem& problem) const {
   return Match(
-      problem, [&](const Attention& attention) { return AttentionCandidates(attention); },
+      problem, [&](const Attention& attention) {
+        std::vector<Blueprint> candidates = PipelinedCandidates(attention);
+        std::ranges::copy(AttentionCandidates(attention), std::back_inserter(candidates));
+        return candidates;
+      },
       [&](const Merge&) { return std::vector{MergeBlueprint()}; },
       [&](const Matmul& matmul) {
         return WithSplits(MatmulCandidates(matmul.signature), matmul, cores());
@@ -89,6 +93,11 @@ double Model::BackwardEstimate(const Attention& problem, const Blueprint& bluepr
                        .queries = problem.keys,
                        .keys = std::min(problem.queries * problem.group(), kMaxExtent)};
   transposed.keys *= VisiblePairs(problem) / std::max(VisiblePairs(transposed), 1.0);
+  if (blueprint.relay != 0) {
+    // Its f32 totals are cleared, added to and read.
+    const double totals = 4.0 * problem.batch * problem.heads * problem.queries * problem.signature.head_dim;
+    return 2.5 * ForwardEstimate(transposed, blueprint) + NominalPeaks().SecondsToRead(4 * totals);
+  }
   return 1.5 * ForwardEstimate(problem, blueprint) +
          (blueprint.fused != 0 ? 2 : 2.5) * ForwardEstimate(transposed, blueprint);
 }

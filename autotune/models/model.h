@@ -61,6 +61,8 @@ class Model {
 
   // A device models the forward pass and the matmul, and the other ops follow from those.
   virtual std::vector<Blueprint> ForwardCandidates(const Attention& problem) const = 0;
+  // Those of a routine with a producer, whose two passes have little in common.
+  virtual std::vector<Blueprint> PipelinedCandidates(const Attention& /*problem*/) const { return {}; }
   virtual double ForwardEstimate(const Attention& problem, const Blueprint& blueprint) const = 0;
   virtual double ForwardBound(const Attention& problem, const Blueprint& blueprint,
                               const Peaks& peaks) const = 0;
@@ -84,6 +86,13 @@ std::string WhyRoutine(const Problem& problem, const Blueprint& chosen, const Mo
 // Whether packing heads and splitting keys are worth a place among the candidates.
 inline bool HasFewQueries(const Attention& problem) {
   return problem.queries <= 64 && !problem.signature.backward;
+}
+
+// Whether they are too at any length, since blocks of the usual size would leave SMs idle.
+inline bool LeavesCoresIdle(const Attention& problem, int cores) {
+  constexpr int kUsualRows = 128;
+  return !problem.signature.backward &&
+         1.0 * problem.batch * problem.heads * problem.queries < 2.0 * cores * kUsualRows;
 }
 
 // A problem's rows, as a blueprint lays them out.

@@ -1,47 +1,12 @@
 #include "autotune/models/nvidia_model.h"
 
+#include "autotune/models/wgmma_candidates.h"
 #include "compiler/operations.h"
 
 namespace jitattn {
 namespace {
 
 constexpr double kSharedBytesPerCycle = 128;
-
-// For two consumers and for three: the two longest blocks of keys that fit, and the longest with
-// each switch turned off.
-std::vector<Blueprint> WgmmaCandidates(const Target& target, const AttentionSignature& signature) {
-  const int defer = IsFp8(signature.operands[Operand::kQ].dtype) ? 0 : 1;
-  const int overlap = defer == 1 || signature.value_dim <= 128 ? 1 : 0;
-  std::vector<Blueprint> candidates;
-  for (const int warps : {8, 12}) {
-    const auto add = [&](int Blueprint::* off, int wanted) {
-      Blueprint blueprint{.routine = RoutineId::kWgmma,
-                          .block_q = 16 * warps,
-                          .warps = warps,
-                          .stages = 2,
-                          .defer = defer,
-                          .overlap = overlap,
-                          .turns = 1,
-                          .persistent = 1};
-      if (off != nullptr) blueprint.*off = 0;
-      for (const int block_k : {192, 176, 160, 128, 96, 80, 64, 32}) {
-        blueprint.block_k = block_k;
-        if (target.WhyIllegal(NeedsOf(signature, blueprint), blueprint)) continue;
-        // 128 keys line up with a causal diagonal, which can outweigh a longer block.
-        if (wanted-- > 0 || (off == nullptr && block_k == 128)) candidates.push_back(blueprint);
-      }
-      return blueprint;
-    };
-    const Blueprint smallest = add(nullptr, 2);
-    if (overlap == 1) add(&Blueprint::overlap, 1);
-    add(&Blueprint::persistent, 1);
-    if (warps == 8) add(&Blueprint::turns, 1);
-    if (warps == 8 && defer == 1) add(&Blueprint::defer, 1);
-    // Illegal, but it lets `explain` say why.
-    if (candidates.empty()) candidates.push_back(smallest);
-  }
-  return candidates;
-}
 
 // A V too wide for one warp's registers, as in multi-head latent attention.
 std::vector<Blueprint> SlicedCandidates(const AttentionSignature& signature) {
@@ -82,7 +47,6 @@ std::vector<Blueprint> NvidiaModel::DecodeCandidates(const AttentionSignature& s
 
 std::vector<Blueprint> NvidiaModel::MatrixCandidates(const AttentionSignature& signature) const {
   std::vector<Blueprint> candidates;
-  if (chip_.has_wgmma()) candidates = WgmmaCandidates(target(), signature);
   std::ranges::copy(SlicedCandidates(signature), std::back_inserter(candidates));
   for (const auto& [block_q, warps] : {std::pair{128, 4}, {128, 8}, {64, 4}, {16, 1}}) {
     for (const int block_k : {64, 128, 32}) {
@@ -97,6 +61,11 @@ std::vector<Blueprint> NvidiaModel::MatrixCandidates(const AttentionSignature& s
     }
   }
   return candidates;
+}
+
+std::vector<Blueprint> NvidiaModel::PipelinedCandidates(const Attention& problem) const {
+  if (!chip_.has_wgmma()) return {};
+  return WgmmaCandidates(problem, target(), facts().sms);
 }
 
 std::vector<Blueprint> NvidiaModel::MatrixMatmuls(const MatmulSignature& /*signature*/) const {
@@ -143,7 +112,11 @@ GpuModel::Pipes NvidiaModel::MatrixPipes(const AttentionSignature& signature,
       ((blueprint.defer != 0 ? 0 : signature.value_dim) + 192.0) / blueprint.block_k;
   const double softmax = std::max(1.0 / facts().exps, (6 + rescaling) / 128) + rescaling / 512;
   if (blueprint.routine == RoutineId::kWgmma) {
-    return {1.0 * dims * SizeOf(signature.operands[Operand::kQ].dtype) / facts().matrix_flops, 0,
+    // A slice's products are so narrow that reading Q again for each of them shows.
+    const double fragments = (blueprint.slices - 1) * 4.0 * signature.head_dim / blueprint.block_k /
+                             kSharedBytesPerCycle;
+    return {1.0 * dims * SizeOf(signature.operands[Operand::kQ].dtype) / facts().matrix_flops,
+            fragments,
             softmax, (blueprint.overlap != 0 ? 0.6 : 1) * (blueprint.turns != 0 ? 0.7 : 1)};
   }
   // A warp's strips of 16 rows are independent, so they overlap each other as warps do.

@@ -13,6 +13,7 @@ class NvidiaModel final : public GpuModel {
  private:
   std::vector<Blueprint> MatrixCandidates(const AttentionSignature& signature) const override;
   std::vector<Blueprint> DecodeCandidates(const AttentionSignature& signature) const override;
+  std::vector<Blueprint> PipelinedCandidates(const Attention& problem) const override;
   std::vector<Blueprint> MatrixMatmuls(const MatmulSignature& signature) const override;
   int MatrixFlops(RoutineId routine) const override;
   Pipes MatrixPipes(const AttentionSignature& signature, const Blueprint& blueprint,

@@ -11,7 +11,7 @@
 namespace jitattn {
 
 inline constexpr int kTensorMapBytes = 128;
-inline constexpr int kResultBox = 3;
+inline constexpr int kMostTensorMaps = 7;
 
 // What one TMA copy moves. The row's bytes are also the width of its swizzle.
 struct Box {
@@ -28,8 +28,8 @@ struct LaunchShape {
   int32_t waves = 0;            // Warps on each of an AMD chip's SIMDs; zero for any number.
   int32_t argument_bytes = 0;
   int32_t indexes_arguments = 0;
-  std::array<Box, kResultBox + 1> boxes{};  // For each of Needs::inputs(), and for the result.
-  int32_t takes_tensor_maps = 0;            // One for each box, as a second argument.
+  std::array<Box, kMostTensorMaps> boxes{};  // For each of Needs::inputs(), and then each result.
+  int32_t tensor_maps = 0;  // The second argument has one for each of so many boxes.
 
   bool has_boxes() const { return boxes[0].rows > 0; }
 };

@@ -17,6 +17,9 @@ namespace jitattn {
 // What the products with a stream sum over. It may be both.
 enum Summed : uint8_t { kOverColumns = 1, kOverRows = 2 };
 
+// See tile::Relay.
+inline constexpr int kRelayedColumns = 32;
+
 // A matrix that a block reads or writes.
 struct MatrixNeed {
   enum class Home : uint8_t {
@@ -47,6 +50,9 @@ struct Needs {
   std::vector<MatrixNeed> results;
   bool nested = false;   // The last stream is the first columns of the first.
   bool aligned = false;  // All their lines keep the target's row_alignment().
+  // A pass may stream each held matrix, and hold the stream that has the same place in its list.
+  bool swaps_sides = false;
+  int numbers_for_a_row = 0;  // The f32s that may come with each row of the first stream.
 
   // The tiles that are live in the loop.
   std::vector<int> sums;  // The width of each accumulator.

@@ -26,7 +26,7 @@ struct Divisor {
 enum class Phase : int32_t {
   kMain,        // The output, or dQ.
   kMap,         // The block map. The batch and the heads are then the map's.
-  kClear,       // Zeros for d_bias.
+  kClear,       // Zeros for d_bias, or for a relay.
   kStatistics,  // Of each row, for the backward pass.
   kKeys,        // dK, and dV too if the blueprint is fused.
   kValues,
@@ -58,6 +58,15 @@ struct BiasArgs {
   int32_t folds_rows = 0;    // And over the rows, so a block's items add to the same few.
   std::array<int32_t, 3> copies_extents{};
 };
+
+// See compiler/kernels/backward/dq_relay.h.
+struct RelayArgs {
+  void* counters = nullptr;  // The next ticket, and then each work item's count of its steps.
+  void* totals = nullptr;
+  int32_t chunks = 0;   // Of kRelayChunkWords, in both.
+  int32_t section = 0;  // The KV heads, counted through the batch, whose work items take turns.
+};
+inline constexpr int kRelayChunkWords = 4096;
 
 // They lie side by side for each row. compiler/kernels/backward/statistics.h explains the first
 // two.
@@ -92,6 +101,7 @@ struct AttentionKernelArgs {
   SplitArgs split;
   MapArgs map;
   BiasArgs bias;
+  RelayArgs relay;
   Phase phase = Phase::kMain;
   Dropout dropout;
   std::array<TensorArg, kMostTables> tables{};  // The modifiers'.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/contract/needs.h"
 #include "compiler/launch/scheduler.h"
 #include "support/integers.h"
 
@@ -39,8 +40,11 @@ constexpr size_t FieldOf(Operand operand) {
 
 void WriteTensorMaps(const Attention& problem, const AttentionKernelArgs& args,
                      const LaunchShape& shape, const TensorMapWriter& writer, LaunchPlan& plan) {
-  for (size_t i = 0; i < kMainOperands.size(); ++i) {
-    const Operand operand = kMainOperands[i];
+  using enum Operand;
+  // As the Needs list them.
+  constexpr std::array kOfBackward = {kQ, kDOut, kK, kV, kDQ, kDK, kDV};
+  for (int i = 0; i < shape.tensor_maps; ++i) {
+    const Operand operand = problem.signature.backward ? kOfBackward.at(i) : kMainOperands.at(i);
     writer.WriteTensorMap(
         {shape.boxes[i], args.tensors[operand], Extents(problem.signature, args, operand),
          SizeOf(problem[operand].dtype)},
@@ -67,6 +71,14 @@ AttentionGrid::AttentionGrid(const Attention& problem, const AttentionKernelArgs
   if (problem[Operand::kDBias] && !problem.empty() &&
       std::ranges::count(args.d_bias_extents, 0) == 0) {
     bias_.emplace(problem.signature, args, blueprint, cores);
+  }
+  if (blueprint.relay != 0) {
+    constexpr size_t kChunk = kRelayChunkWords * sizeof(float);
+    const int64_t of_keys = ItemsOf<int64_t>(args, problem.signature, blueprint, true).count();
+    const auto [batch, heads, rows, columns] = Extents(problem.signature, args, Operand::kDQ);
+    counters_bytes_ = RoundUp((1 + of_keys) * sizeof(int32_t), kChunk);
+    totals_bytes_ = RoundUp(
+        batch * heads * rows * RoundUp<int64_t>(columns, kRelayedColumns) * sizeof(float), kChunk);
   }
   if (blueprint.split != 0 && items_ > 0 && args.queries > 0) ChooseSplit(args);
 }
@@ -123,7 +135,9 @@ void AttentionGrid::Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64
        {std::pair{FieldOf(Operand::kBlockMap), map_bytes_},
         {offsetof(AttentionKernelArgs, map.key_ranges), key_ranges_bytes_},
         {offsetof(AttentionKernelArgs, map.row_spans), row_spans_bytes_},
-        {offsetof(AttentionKernelArgs, statistics), statistics_bytes_}}) {
+        {offsetof(AttentionKernelArgs, statistics), statistics_bytes_},
+        {offsetof(AttentionKernelArgs, relay.counters), counters_bytes_},
+        {offsetof(AttentionKernelArgs, relay.totals), totals_bytes_}}) {
     if (bytes > 0) launch.PointIntoWorkspace(field, offset);
     offset += bytes;
   }
@@ -155,11 +169,31 @@ void AttentionGrid::AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Har
   add(Phase::kMap, kMapBlock);
 }
 
+void AttentionGrid::AddRelay(LaunchPlan& plan, AttentionKernelArgs args, double work) const {
+  // An item waits for the one before it in its head, so several heads' items start in between.
+  constexpr int64_t kLeastSection = 4;
+  const auto of_keys = ItemsOf<int64_t>(args, problem_.signature, blueprint_, true);
+  const int64_t heads = of_keys.heads * of_keys.entries;
+  const int64_t wanted =
+      std::max(kLeastSection, CeilDiv<int64_t>(2L * cores_, std::max<int64_t>(of_keys.slots, 1)));
+  args.relay.section = CeilDiv(heads, std::max<int64_t>(heads / wanted, 1));
+  args.relay.chunks = (counters_bytes_ + totals_bytes_) / sizeof(float) / kRelayChunkWords;
+  for (const auto& [phase, blocks] :
+       {std::pair<Phase, int64_t>{Phase::kClear, std::min(args.relay.chunks, cores_)},
+        {Phase::kStatistics, items_},
+        {Phase::kKeys, of_keys.count()},
+        {Phase::kMain, items_}}) {
+    args.phase = phase;
+    Add(plan, args, blocks, work);
+  }
+}
+
 void AttentionGrid::AddBackward(LaunchPlan& plan, AttentionKernelArgs args, double work) const {
   const AttentionSignature& signature = problem_.signature;
   const int64_t head = int64_t{args.queries} * kStatistics;
   args.statistics.strides = {signature.IsRagged(Operand::kQ) ? 0 : args.heads * head, head,
                              kStatistics};
+  if (blueprint_.relay != 0) return AddRelay(plan, args, work);
   const TensorArg d_bias = args.tensors[Operand::kDBias];
   const std::array<int32_t, 4> own = BiasSums::OwnExtents(signature, args);
   const bool has_copies = bias_ && bias_->copies_bytes() > 0;
@@ -200,7 +234,7 @@ LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchSha
                        (signature.head_dim + signature.value_dim);
   LaunchPlan plan;
   plan.workspace_bytes = workspace_bytes();
-  if (shape.takes_tensor_maps != 0) WriteTensorMaps(problem_, given, shape, *hardware.maps, plan);
+  if (shape.tensor_maps > 0) WriteTensorMaps(problem_, given, shape, *hardware.maps, plan);
   const auto add = [&](const AttentionKernelArgs& args, int64_t sharers, double work) {
     if (items_ > 0)
       Add(plan, args, Scheduler::Of(blueprint_).Blocks(items_, sharers, hardware), work);

@@ -62,11 +62,12 @@ class AttentionGrid {
   int64_t MostPartialRows() const;
   void ChooseSplit(const AttentionKernelArgs& args);
   size_t fixed_bytes() const {
-    return map_bytes_ + key_ranges_bytes_ + row_spans_bytes_ + statistics_bytes_;
+    return map_bytes_ + key_ranges_bytes_ + row_spans_bytes_ + statistics_bytes_ + counters_bytes_ + totals_bytes_;
   }
   void Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64_t blocks, double work) const;
   void AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Hardware& hardware,
               double work) const;
+  void AddRelay(LaunchPlan& plan, AttentionKernelArgs args, double work) const;
   void AddBackward(LaunchPlan& plan, AttentionKernelArgs args, double work) const;
 
   const Attention& problem_;
@@ -79,6 +80,8 @@ class AttentionGrid {
   size_t key_ranges_bytes_ = 0;
   size_t row_spans_bytes_ = 0;
   size_t statistics_bytes_;
+  size_t counters_bytes_ = 0;  // This and the next are a relay's.
+  size_t totals_bytes_ = 0;
   SplitArgs split_;
 };
 

@@ -64,7 +64,7 @@ class Launch {
 
  private:
   absl::InlinedVector<std::pair<uint32_t, size_t>, 5> pointers_;
-  alignas(16) std::array<std::byte, 1808> arguments_;
+  alignas(16) std::array<std::byte, 1872> arguments_;
 };
 
 // Attention's and the merge's allocate nothing.
@@ -75,7 +75,7 @@ struct LaunchPlan {
   absl::InlinedVector<Launch, 8> launches;  // In order.
   size_t workspace_bytes = 0;
   // The second argument of a kernel that takes tensor maps.
-  alignas(64) std::array<std::array<std::byte, kTensorMapBytes>, kResultBox + 1> tensor_maps;
+  alignas(64) std::array<std::array<std::byte, kTensorMapBytes>, kMostTensorMaps> tensor_maps;
 };
 
 }  // namespace jitattn

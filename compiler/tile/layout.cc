@@ -54,6 +54,12 @@ int Layout::Extent(Axis axis) const {
   return extent;
 }
 
+int Layout::Span(Axis axis) const {
+  int span = Extent(axis);
+  for (const Digit& digit : warps) span += digit.axis == axis ? (digit.size - 1) * digit.stride : 0;
+  return span;
+}
+
 bool Layout::Has(Axis axis) const {
   const auto moves = [&](const Digit& digit) { return digit.axis == axis && digit.stride != 0; };
   return (swept && moves(*swept)) || std::ranges::any_of(registers, moves) ||

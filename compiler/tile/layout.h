@@ -54,6 +54,8 @@ struct Layout {
   int RegisterCount() const;
   // How far one warp reaches along an axis.
   int Extent(Axis axis) const;
+  // And how far all the warps do.
+  int Span(Axis axis) const;
   bool Has(Axis axis) const;
   // Whether each element of `other` is in the lanes that need it to combine with this layout.
   bool Covers(const Layout& other) const;

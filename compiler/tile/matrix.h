@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include "compiler/tile/control_flow.h"
 #include "compiler/tile/layout.h"
 #include "compiler/tile/tile.h"
@@ -37,6 +39,7 @@ struct Matrix {
   Expr warp_stride = int64_t{0};  // Where each warp has a plane of its own.
   // For one from a directory, whose columns are counted at run time: the most that it can have.
   int width = 0;
+  std::string_view name;  // Its MatrixNeed's, if it is part of one of the launch's tensors.
 
   int MostColumns() const { return width > 0 ? width : *columns.end.known(); }
   // Whether a channel holds it transposed, so as to copy along contiguous memory.

@@ -51,13 +51,45 @@ class Pipe {
   virtual void Expect(const Matrix& /*source*/) {}
   // The producer's end. It waits for a free buffer, but not for the copy.
   virtual void Send(const Matrix& block) = 0;
+  // The same, with Needs::numbers_for_a_row columns of f32 that go with the block's rows.
+  virtual void SendWith(const Matrix& block, const Matrix& numbers) = 0;
   // Until this is called, the last block sent may be held back.
   virtual void Flush() {}
 
   // The consumers' end.
   virtual Matrix Acquire(const Matrix& block) = 0;
+  // One column of the numbers that came with an acquired block, along Axis::kStream.
+  virtual Tile Numbers(const Matrix& acquired, int column, const Layout& layout) = 0;
+  // Whether any of that column is not zero. It is the same in every warp.
+  virtual Expr AnyNumber(const Matrix& acquired, int column) = 0;
   // This warp has finished with the oldest block that it acquired.
   virtual void Release() = 0;
+};
+
+// Sums over the rows that blocks hold, and so over several blocks. Those add into f32 totals in
+// global memory, in turn, so that the order is fixed. A row of totals is a multiple of
+// kRelayedColumns long, and the order of its elements is the routine's own.
+class Relay {
+ public:
+  virtual ~Relay() = default;
+
+  // For all the block's threads at once: how many blocks have taken a ticket from this i32 before.
+  // Those have all started, so it is safe to wait for them.
+  virtual Expr TakeTicket(const Expr& counter) = 0;
+
+  // The consumers' end. operand^T x held, with a row for each of a block of the stream's.
+  virtual PendingTile Multiply(const Tile& operand, const Matrix& held) = 0;
+  // Adds that product to the totals, once it is this block's turn.
+  virtual void Add(const Tile& product, const Matrix& totals) = 0;
+  // Totals that an earlier launch has finished, in a ProductLayout.
+  virtual Tile Read(const Matrix& totals, const Layout& layout) = 0;
+
+  // The usher's end. Each block counts its steps in an i32 of its own.
+  virtual void AwaitCount(const Expr& counter, const Expr& least) = 0;
+  // Lets the consumers add once, and waits until they have.
+  virtual void Admit() = 0;
+  // Whoever sees this count also sees all that was admitted before it.
+  virtual void PublishCount(const Expr& counter, const Expr& count) = 0;
 };
 
 class SequentialTiles;
@@ -137,6 +169,7 @@ class PipelinedTiles : public TileKind {
     enum class Kind : uint8_t {
       kProducer,        // One lane may do it alone.
       kVotingProducer,  // It needs a whole warp.
+      kUsher,           // One lane of a spare warp, for a Relay.
       kConsumer,
     };
     Kind kind;
@@ -144,14 +177,17 @@ class PipelinedTiles : public TileKind {
   };
   // Each warp takes one of the roles, to the end of the kernel.
   virtual void Specialize(std::span<const Role> roles) = 0;
-  // For one of Needs::inputs().
+  // For one of Needs::inputs(). A pass that swaps sides sends its own matrices down the same pipes.
   virtual Pipe& PipeFor(std::string_view name) = 0;
+  // If the blueprint has one.
+  virtual Relay& relay() = 0;
 
   // Between these two, no other group of consumers starts a product.
   virtual void TakeTurn() = 0;
   virtual void PassTurn() = 0;
 
-  // Rounds a tile to a left side of a product, which takes fewer registers.
+  // Rounds a tile to a left side of a product, which takes fewer registers. Slices pool theirs, so
+  // await the products that read one before making as many more as there are accumulators.
   virtual Tile AsOperand(const Tile& tile) = 0;
   using TileKind::Multiply;
   // left x right, both from pipes, summed over their columns.

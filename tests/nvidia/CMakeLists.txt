@@ -3,6 +3,7 @@ jitattn_test(nvidia COMMAND ${pytest} tests/nvidia/test_kernels.py
 jitattn_test(kit COMMAND ${pytest} tests/nvidia/test_kit.py tests/nvidia/test_kit_parts.py
   ENVIRONMENT JITATTN_SIMULATE=sm_90a ${triton})
 jitattn_test(hopper COMMAND ${pytest} tests/nvidia/test_hopper.py
+  tests/nvidia/test_hopper_backward.py tests/nvidia/test_hopper_serving.py
   ENVIRONMENT JITATTN_SIMULATE=sm_90a ${triton})
 jitattn_test(conformance_sm_80 COMMAND ${pytest} tests/conformance
   ENVIRONMENT JITATTN_SIMULATE=sm_80)

@@ -92,7 +92,7 @@ def test_broadcast_heads_and_interleaved_tokens_use_tma():
     [
         ("dtype=f16,aligned=0", "TMA needs 16-byte rows"),
         ("dtype=f16,v_layout=strided", "TMA needs v's rows to be contiguous"),
-        ("dtype=bf16,k_dtype=e4m3", "k is e4m3, which must be widened"),
+        ("dtype=bf16,k_dtype=e4m3fnuz", "k is e4m3fnuz, which no instruction widens"),
         ("dtype=e4m3fnuz", "q is e4m3fnuz"),
     ],
 )

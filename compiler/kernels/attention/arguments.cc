@@ -98,6 +98,13 @@ Arguments::Bias Arguments::ReadBias() const {
           {field(extents), field(extents + sizeof(int32_t)), field(extents + 2 * sizeof(int32_t))}};
 }
 
+Arguments::Relay Arguments::ReadRelay() const {
+  return {Pointer(offsetof(AttentionKernelArgs, relay.counters)),
+          Pointer(offsetof(AttentionKernelArgs, relay.totals)),
+          Integer(offsetof(AttentionKernelArgs, relay.chunks)),
+          Integer(offsetof(AttentionKernelArgs, relay.section))};
+}
+
 Expr Arguments::Number(int index, tile::Type type) const {
   return Field(type, offsetof(AttentionKernelArgs, numbers) + index * sizeof(int32_t));
 }
@@ -116,7 +123,9 @@ Arguments::Table Arguments::ReadTable(int index, int rank) const {
 }
 
 Matrix Arguments::Head(Operand operand, const Expr& entry, const Expr& head) const {
-  return tensors_[operand].Head(entry, head);
+  Matrix matrix = tensors_[operand].Head(entry, head);
+  matrix.name = Name(operand);
+  return matrix;
 }
 
 Matrix Arguments::Statistics(const Expr& entry, const Expr& head) const {

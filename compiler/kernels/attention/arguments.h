@@ -43,6 +43,10 @@ class Arguments : ArgumentReader {
     std::array<tile::Expr, 3> copies_extents;
   };
   Bias ReadBias() const;
+  struct Relay {
+    tile::Expr counters, totals, chunks, section;
+  };
+  Relay ReadRelay() const;
 
   // One head of a tensor, with static strides where the signature has them, and no ranges yet.
   tile::Matrix Head(Operand operand, const tile::Expr& entry, const tile::Expr& head) const;

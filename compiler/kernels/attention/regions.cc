@@ -245,7 +245,7 @@ Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
   if (!padded && (bounds_.band & beyond_band_).Is(yes)) return scores;
 
   const Extent extent = WarpExtent(block);
-  const Range covered = padded ? Range{0, layout_.Extent(Axis::kStream)} : block.keys;
+  const Range covered = padded ? Range{0, layout_.Span(Axis::kStream)} : block.keys;
   const Range seen_by_all =
       Band(extent.queries.end - 1, extent.queries.begin).RelativeTo(block.first);
   const Expr partial = bounds_.given.Is(yes)

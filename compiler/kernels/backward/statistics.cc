@@ -40,7 +40,17 @@ Expr IsCoarse(const Expr& lse, const AttentionSignature& signature) {
   return (Abs(lse) > (narrow ? 1024.0F : 64.0F)) & (Abs(lse) < tile::kInfinity);
 }
 
-// The same in every warp of the block.
+constexpr float kLog2e = std::numbers::log2e_v<float>;
+
+Tile Weights(const Tile& scores, const Tile& shift, const Tile& log2_sum, bool coarse_exp) {
+  tile::Primitives& target = tile::Primitives::Current();
+  if (!target.tiles().fuses_scale())
+    return Exp(Fma(log2_sum, -std::numbers::ln2_v<float>, scores - shift), coarse_exp);
+  // The sum rides on the multiplication that e^x would take in any case.
+  return Tile::Map({scores - shift, log2_sum},
+                   [&target](Values x) { return target.Exp2(Fma(x[0], kLog2e, x[1] * -1.0F)); });
+}
+
 Expr AnyIsCoarse(const Matrix& lses, const AttentionSignature& signature) {
   const tile::Variable next(0);
   const tile::Variable found(tile::Bool(false));
@@ -90,8 +100,15 @@ void WriteWarpsStatistics(const Arguments& arguments, const WorkItem& item, cons
   const Tile recounted = Tile::Map(
       {lse, own.lse()}, [&](Values x) { return TakesRecount(x[0], x[1], arguments.signature()); });
   // A row with no visible key would give inf - inf.
-  const Tile shift = Where(recounted, own.max, Replace(lse, -tile::kInfinity, tile::kInfinity));
-  const Tile log2_sum = Where(recounted, own.log_sum * std::numbers::log2e_v<float>, 0.0F);
+  Tile shift = Where(recounted, own.max, Replace(lse, -tile::kInfinity, tile::kInfinity));
+  Tile log2_sum = Where(recounted, own.log_sum * kLog2e, 0.0F);
+  if (ScalesLate()) {
+    const Tile small = Tile::Map({shift}, [](Values x) {
+      return (Abs(x[0]) <= kLargestFusedShift) | (x[0] == tile::kInfinity);
+    });
+    log2_sum = Where(small, shift * kLog2e + log2_sum, log2_sum);
+    shift = Where(small, 0.0F, shift);
+  }
   write(Statistic::kShift, shift);
   write(Statistic::kLog2Sum, log2_sum);
 
@@ -104,11 +121,19 @@ void WriteWarpsStatistics(const Arguments& arguments, const WorkItem& item, cons
   };
   write(Statistic::kDelta, unless_empty(deltas));
   if (!sink || !arguments.Has(Operand::kDSinks)) return;
-  const Tile weights = Reweigh(*sink, shift, log2_sum, /*coarse_exp=*/false);
+  const Tile weights = Weights(*sink, shift, log2_sum, /*coarse_exp=*/false);
   tiles.Store(unless_empty(0.0F - weights * deltas), item.QueryRows(Operand::kDSinks));
 }
 
 }  // namespace
+
+bool ScalesLate() {
+  return std::holds_alternative<tile::PipelinedTiles*>(tile::Primitives::Current().tiles().loop());
+}
+
+Expr NeedsRecount(const Arguments& arguments, const WorkItem& item) {
+  return AnyIsCoarse(item.QueryRows(Operand::kLse), arguments.signature());
+}
 
 void WriteStatistics(const KernelContext& context,
                      const std::function<void(const RowVariables&)>& recount) {
@@ -121,19 +146,25 @@ void WriteStatistics(const KernelContext& context,
       Sparsity(arguments, item, context.mask.rest).WriteRowSpans();
     const RowVariables rows(target.tiles().ProductLayout(Axis::kStream, context.blueprint.block_k));
     target.ForEachWarp(item.BusyWarps(), [&] { rows.Start(); });
-    If(AnyIsCoarse(item.QueryRows(Operand::kLse), arguments.signature()), [&] { recount(rows); });
+    If(NeedsRecount(arguments, item), [&] { recount(rows); });
     target.ForEachWarp(item.BusyWarps(),
                        [&] { WriteWarpsStatistics(arguments, item, rows.Get()); });
   });
 }
 
-Tile Reweigh(const Tile& scores, const Tile& shift, const Tile& log2_sum, bool coarse_exp) {
-  tile::Primitives& target = tile::Primitives::Current();
-  if (!target.tiles().fuses_scale())
-    return Exp(Fma(log2_sum, -std::numbers::ln2_v<float>, scores - shift), coarse_exp);
-  // The sum rides on the multiplication that e^x would take in any case.
-  return Tile::Map({scores - shift, log2_sum}, [&target](Values x) {
-    return target.Exp2(Fma(x[0], std::numbers::log2e_v<float>, x[1] * -1.0F));
+Tile Reweigh(const Scaled& scaled, const RowStatistics& statistics, bool coarse_exp) {
+  if (!ScalesLate()) {
+    const Tile shift = statistics.of(Statistic::kShift);
+    return Weights(scaled.scores, shift, statistics.of(Statistic::kLog2Sum), coarse_exp);
+  }
+  const Tile gain = scaled.fused_gain.value_or(1.0F);
+  // A shift comes off the rounded score, as it did in the forward pass.
+  const Tile lowered = scaled.scores.When(statistics.any_is_shifted(), [&](const Tile& scores) {
+    return Tile::Map({scores, statistics.of(Statistic::kShift), gain, Tile(1.0F) / gain},
+                     [](Values x) { return Select(x[1] == 0.0F, x[0], (x[0] * x[2] - x[1]) * x[3]); });
+  });
+  return Tile::Map({lowered, gain * kLog2e, statistics.of(Statistic::kLog2Sum)}, [](Values x) {
+    return tile::Primitives::Current().Exp2(Fma(x[0], x[1], x[2] * -1.0F));
   });
 }
 

@@ -89,7 +89,7 @@ class Overlapped {
     walk.ForEach([&](const Expr& key) {
       Mark(phases::kLoadKV);
       const Expr next = walk.After(key);
-      If(next < blocks.end, [&] { k_.Send(Block(Operand::kK, next)); });
+      If(next < blocks.end, [&] { k_.Send(Block(Operand::kK, next)); }, [&] { k_.Flush(); });
       v_.Send(Block(Operand::kV, key));
     });
     v_.Flush();
@@ -192,10 +192,15 @@ void Run(const KernelContext& context, tile::PipelinedTiles& tiles) {
     };
   };
   const bool skips_blocks = !context.mask.rest.Is(attn::Bool(true));
-  tiles.Specialize(
-      std::array{Role{skips_blocks ? Role::Kind::kVotingProducer : Role::Kind::kProducer,
-                      each_item(&Overlapped::Produce)},
-                 Role{Role::Kind::kConsumer, each_item(&Overlapped::Consume)}});
+  const std::array roles = {Role{skips_blocks ? Role::Kind::kVotingProducer : Role::Kind::kProducer,
+                                 each_item(&Overlapped::Produce)},
+                            Role{Role::Kind::kConsumer, each_item(&Overlapped::Consume)}};
+  const auto join = [&] {
+    ForEachShare(context.arguments, context.blueprint, context.banded,
+                 [&](const Share& share) { ForwardSteps(context, share).JoinRow(); });
+  };
+  If(context.blueprint.split != 0 ? context.arguments.split.joining != 0 : tile::Bool(false), join,
+     [&] { tiles.Specialize(roles); });
 }
 
 void Run(const KernelContext& context, tile::SequentialTiles& tiles) {
@@ -208,13 +213,14 @@ void Run(const KernelContext& context, tile::SequentialTiles& tiles) {
 
 }  // namespace
 
-Needs ForwardNeeds(const AttentionSignature& signature) {
+Needs ForwardNeeds(const AttentionSignature& signature, const Blueprint& blueprint) {
   Needs needs = CommonNeeds(signature);
   needs.operation = "the forward pass";
   needs.held = {NeedOf(signature, Operand::kQ)};
   needs.streams = {NeedOf(signature, Operand::kK, kOverColumns),
                    NeedOf(signature, Operand::kV, kOverRows)};
   needs.results = {NeedOf(signature, Operand::kOut)};
+  if (blueprint.pack != 0) needs.held[0].home = needs.results[0].home = MatrixNeed::Home::kPages;
   needs.nested = signature.v_in_k;
   needs.sums = {signature.value_dim};
   needs.intermediates = 1;  // The scores, which become the weights.

@@ -5,7 +5,7 @@
 
 namespace jitattn::kernels {
 
-Needs ForwardNeeds(const AttentionSignature& signature);
+Needs ForwardNeeds(const AttentionSignature& signature, const Blueprint& blueprint);
 void EmitForward(const KernelContext& context);
 
 }  // namespace jitattn::kernels

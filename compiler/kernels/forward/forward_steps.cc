@@ -16,7 +16,6 @@ using Values = std::span<const Expr>;
 
 // Weights of up to 2^8 are safe in f16, and lose nothing in f32.
 constexpr float kDeferredGrowth = 8 * std::numbers::ln2_v<float>;
-constexpr float kLeastLateScale = 1e-30F;
 
 }  // namespace
 
@@ -75,7 +74,7 @@ void ForwardSteps::Start() const {
   output_.Fill(0.0F);
 }
 
-ForwardSteps::Scaled ForwardSteps::Scale(const Tile& products, const KeyBlock& block) const {
+Scaled ForwardSteps::Scale(const Tile& products, const KeyBlock& block) const {
   const Tile scale = score_scale_ ? *score_scale_ : ScoreScale();
   // Only the rounding of a narrow output hides that of the fused form.
   const bool fuses = tiles_.fuses_scale() &&
@@ -84,12 +83,7 @@ ForwardSteps::Scaled ForwardSteps::Scale(const Tile& products, const KeyBlock& b
     return {regions_.Modify(products * scale, block),
             fuses ? std::optional<Tile>(1.0F) : std::nullopt};
   }
-  // A positive scale keeps the scores' order, and their -inf, so it can wait.
-  const Tile early = Tile::Map({scale}, [](Values x) { return Not(x[0] > kLeastLateScale); });
-  const Tile late_scale = Where(early, 1.0F, scale);
-  const Expr needed = item_.packed() ? Any(early) : early.At()[0];
-  return {products.When(needed, [=](const Tile& raw) { return raw * Where(early, scale, 1.0F); }),
-          late_scale};
+  return ScaledLate(products, scale);
 }
 
 SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block) const {

@@ -37,11 +37,6 @@ class ForwardSteps {
   void Write() const;
 
  private:
-  struct Scaled {
-    tile::Tile scores;
-    std::optional<tile::Tile> fused_gain;  // The part of the scale that is left to the softmax.
-  };
-
   Scaled Scale(const tile::Tile& products, const KeyBlock& block) const;
   tile::Range KeysToVouchFor() const;
   tile::Tile ScoreScale() const;

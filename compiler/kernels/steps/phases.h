@@ -29,6 +29,7 @@ inline constexpr std::string_view kPV = "PV product";
 
 inline constexpr std::string_view kClearDBias = "clearing the bias's gradient";
 inline constexpr std::string_view kSumDBias = "summing the bias's gradient";
+inline constexpr std::string_view kClearDQ = "clearing dQ";
 inline constexpr std::string_view kStatistics = "row statistics";
 inline constexpr std::string_view kLoadQDOut = "loading Q and dO";
 inline constexpr std::string_view kDP = "dP product";

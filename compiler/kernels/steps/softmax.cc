@@ -27,9 +27,8 @@ Tile Raise(const Tile& max, const Tile& rival, float ignored) {
 // e^(scores gain - shift). A fused multiply-add leaves the shift's rounding in the exponent, so a
 // row whose shift is large subtracts it first. No row's bits depend on its neighbours.
 Tile FusedWeights(const Tile& scores, const Tile& gain, const Tile& shift) {
-  constexpr float kLargeShift = 128;
   constexpr float kLog2e = std::numbers::log2e_v<float>;
-  const Tile large = Tile::Map({shift}, [](Values x) { return Abs(x[0]) > kLargeShift; });
+  const Tile large = Tile::Map({shift}, [](Values x) { return Abs(x[0]) > kLargestFusedShift; });
   const tile::TileVariable lowered(scores);
   const tile::TileVariable slope(Tile::Map({shift, gain}, [](Values x) { return x[1] * kLog2e; }));
   const tile::TileVariable offset(shift * -kLog2e);
@@ -52,6 +51,15 @@ Expr Any(const Tile& conditions) {
   Expr any = tile::Bool(false);
   for (const Expr& condition : conditions.At()) any = any | condition;
   return any.known() ? any : tile::Primitives::Current().AnyLane(any);
+}
+
+Scaled ScaledLate(const Tile& products, const Tile& scale) {
+  constexpr float kLeastLateScale = 1e-30F;
+  const Tile early = Tile::Map({scale}, [](Values x) { return Not(x[0] > kLeastLateScale); });
+  const Tile late_scale = Where(early, 1.0F, scale);
+  const Expr needed = scale.layout().Has(Axis::kRow) ? Any(early) : early.At()[0];
+  return {products.When(needed, [=](const Tile& raw) { return raw * Where(early, scale, 1.0F); }),
+          late_scale};
 }
 
 RowVariables::RowVariables(const tile::Layout& scores)

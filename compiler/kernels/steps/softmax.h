@@ -54,6 +54,16 @@ tile::Tile Where(const tile::Tile& condition, const tile::Tile& yes, const tile:
 // Whether any element of a tile of booleans, in any lane of this warp, is true.
 tile::Expr Any(const tile::Tile& conditions);
 
+// Past this, a multiply-add would leave too much of a shift's rounding in the exponent.
+inline constexpr float kLargestFusedShift = 128;
+
+struct Scaled {
+  tile::Tile scores;
+  std::optional<tile::Tile> fused_gain;  // The part of the scale that is left to the softmax.
+};
+// A positive scale keeps the scores' order, and their -inf, so it can wait.
+Scaled ScaledLate(const tile::Tile& products, const tile::Tile& scale);
+
 // What brings a sum of e^(score - from) to one of e^(score - to).
 tile::Tile Correction(const tile::Tile& from, const tile::Tile& to, bool coarse);
 

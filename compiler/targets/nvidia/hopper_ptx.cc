@@ -44,6 +44,10 @@ void ArriveExpecting(const Expr& mbarrier, int bytes) {
   Emit(Format("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {};", bytes), {}, {mbarrier});
 }
 
+void ArriveAfterCopies(const Expr& mbarrier) {
+  Emit("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", {}, {mbarrier});
+}
+
 void Wait(const Expr& mbarrier, const Expr& parity, int timeout_ms) {
   constexpr std::string_view kPoll = "mbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1;";
   const std::string loop = timeout_ms == 0 ? Format("retry:\n\t{}\n\t@!over bra retry;", kPoll)
@@ -86,6 +90,39 @@ void StoreBox(const Expr& shared, const Expr& map, const Coordinates& at) {
 void WaitForStoredBoxes() {
   Emit("cp.async.bulk.commit_group;", {}, {});
   Emit("cp.async.bulk.wait_group.read 0;", {}, {});
+}
+
+void CopyWordAsync(const Expr& shared, const Expr& global, const Expr& present) {
+  Emit("cp.async.ca.shared.global [$0], [$1], 4, $2;", {}, {shared, global, Select(present, 4, 0)});
+}
+
+Expr LoadSharedWord(const Expr& address, tile::Type type) {
+  return Emit("ld.shared.b32 $0, [$1];", {type}, {address})[0];
+}
+
+Expr FetchAndAdd(const Expr& address, int addend) {
+  return Emit(Format("atom.relaxed.gpu.global.add.u32 $0, [$1], {};", addend), {tile::kI32},
+              {address})[0];
+}
+
+Expr LoadAcquiring(const Expr& address) {
+  return Emit("ld.acquire.gpu.global.b32 $0, [$1];", {tile::kI32}, {address})[0];
+}
+
+void StoreReleasing(const Expr& address, const Expr& value) {
+  Emit("st.release.gpu.global.b32 [$0], $1;", {}, {address, value});
+}
+
+void AddChunk(const Expr& address, std::span<const Expr> addends) {
+  Emit("red.relaxed.gpu.global.add.v4.f32 [$0], {$1, $2, $3, $4};", {},
+       {address, addends[0], addends[1], addends[2], addends[3]});
+}
+
+Expr WidenPair(const Expr& pair, DType from, DType to) {
+  const Expr halves = Emit(Format("cvt.rn.f16x2.{}x2 $0, $1;", Name(from)), {tile::kI32}, {pair})[0];
+  if (to == DType::kF16) return halves;
+  const Expr floats = Cast(Bitcast(halves, {tile::Scalar::kF16, 2}), tile::Scalar::kF32);
+  return Pack(Lane(floats, 0), Lane(floats, 1), to);
 }
 
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers) {

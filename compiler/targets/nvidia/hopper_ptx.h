@@ -19,6 +19,8 @@ void InitMbarrier(const Expr& mbarrier, int arrivals);
 void Arrive(const Expr& mbarrier);
 // Arrives, and holds the phase open until this many bytes have been copied.
 void ArriveExpecting(const Expr& mbarrier, int bytes);
+// Arrives once this thread's cp.async copies so far have landed.
+void ArriveAfterCopies(const Expr& mbarrier);
 // Until the phase with this parity is over. It traps after the timeout, if there is one.
 void Wait(const Expr& mbarrier, const Expr& parity, int timeout_ms = 0);
 
@@ -33,6 +35,20 @@ void LoadBox(const Expr& shared, const Expr& map, const Coordinates& at, const E
 void StoreBox(const Expr& shared, const Expr& map, const Coordinates& at);
 // Until this thread's boxes have been read out of shared memory.
 void WaitForStoredBoxes();
+
+// Starts copying 4 bytes. If not `present`, it reads nothing and writes zeros.
+void CopyWordAsync(const Expr& shared, const Expr& global, const Expr& present);
+Expr LoadSharedWord(const Expr& address, tile::Type type);
+
+// These work on global memory, for the whole device.
+Expr FetchAndAdd(const Expr& address, int addend);
+Expr LoadAcquiring(const Expr& address);
+void StoreReleasing(const Expr& address, const Expr& value);
+// Adds four f32, each atomically.
+void AddChunk(const Expr& address, std::span<const Expr> addends);
+
+// Two e4m3 or e5m2 in an i16, as two f16 or bf16 in an i32.
+Expr WidenPair(const Expr& pair, DType from, DType to);
 
 // The inverse of LoadMatrices.
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers);

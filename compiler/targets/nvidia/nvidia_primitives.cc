@@ -14,7 +14,7 @@ using tile::Scalar;
 NvidiaPrimitives::NvidiaPrimitives(std::string_view chip, const LaunchShape& shape, bool persistent)
     : chip_(chip), shape_(shape), persistent_(persistent) {
   const std::vector<Expr> parameters = Emitter::Current().Open(
-      std::vector(shape.takes_tensor_maps != 0 ? 2 : 1, tile::Type{Scalar::kPointer}));
+      std::vector(shape.tensor_maps > 0 ? 2 : 1, tile::Type{Scalar::kPointer}));
   arguments_ = parameters[0];
   tensor_maps_ = parameters.back();
   thread_ = ptx::SpecialRegister("tid.x");

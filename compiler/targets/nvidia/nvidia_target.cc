@@ -68,7 +68,16 @@ std::vector<Blueprint> NvidiaTarget::SmallestMatrixRoutines() const {
   Blueprint sliced = shorter;
   sliced.warps = sliced.slices = 8;
   sliced.block_k = 16;
-  return {plain, shorter, sliced};
+  std::vector<Blueprint> smallest = {plain, shorter, sliced};
+  for (const int block_k : chip_.has_wgmma() ? std::vector{64, 128} : std::vector<int>()) {
+    smallest.insert(smallest.begin(), {.routine = RoutineId::kWgmma,
+                                       .block_q = 64,
+                                       .block_k = block_k,
+                                       .warps = 4,
+                                       .stages = 2,
+                                       .gather = 1});
+  }
+  return smallest;
 }
 
 int NvidiaTarget::ProbeDepth(bool wide) const {
@@ -92,8 +101,8 @@ void NvidiaTarget::Prepare(LlvmModule& module, const LaunchShape& shape) const {
   const bool indexed = shape.indexes_arguments != 0;
   PassByValue(kernel, 0, shape.argument_bytes, indexed ? kTensorMapAlignment : alignof(void*));
   if (indexed) MarkGridConstant(kernel, 0);
-  if (shape.takes_tensor_maps != 0) {
-    PassByValue(kernel, 1, shape.boxes.size() * kTensorMapBytes, kTensorMapAlignment);
+  if (shape.tensor_maps > 0) {
+    PassByValue(kernel, 1, size_t{kTensorMapBytes} * shape.tensor_maps, kTensorMapAlignment);
     MarkGridConstant(kernel, 1);
   }
   // Barriers and warp-wide instructions must not be copied into the arms of a branch.

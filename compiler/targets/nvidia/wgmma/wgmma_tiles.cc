@@ -15,66 +15,81 @@ using tile::PendingTile;
 using tile::Registers;
 using tile::Tile;
 
-constexpr int kDepthBytes = 32;  // Of one wgmma.
 // Weights are at most 1 and e4m3 reaches 448, so this keeps 8 more binades of small ones.
 constexpr float kFp8WeightScale = 256;
-
-// How wgmma finds a SharedTile, from the row and the byte given.
-Expr Descriptor(const SharedTile& shared, int row, int byte) {
-  const int64_t width = shared.panel_bytes();
-  const int64_t swizzle = width == 128 ? 1 : width == 64 ? 2 : 3;
-  const int64_t between_panels = shared.rows * width / 16;
-  const int64_t between_eight_rows = 8 * width / 16;
-  const int offset = (byte / width * shared.rows + row) * width + byte % width;
-  // All in 16-byte units, and no sum carries out of the address's field.
-  const Expr start = ZeroExtend((shared.address & 0x3ffff) >> 4, tile::Scalar::kI64);
-  return start + (offset / 16 | between_panels << 16 | between_eight_rows << 32 | swizzle << 62);
-}
 
 }  // namespace
 
 WgmmaTiles::WgmmaTiles(const WgmmaPlan& plan, const WgmmaThread& thread)
     : plan_(plan), thread_(thread) {
-  for (int i = 0; i < std::ssize(plan_.rings); ++i) pipes_.push_back(OpenPipe(i, plan_, thread_));
-  If(thread_.is_first(), [&] { ptx::InitMbarrier(IdleMbarrier(), 1); });
+  if (plan_.blueprint.relay != 0) relay_.emplace(plan_, thread_, products_);
   ptx::FenceAsyncProxy();
   ptx::SyncBlock();
 }
 
 tile::Layout WgmmaTiles::ProductLayout(Axis axis, int extent) const {
-  return AccumulatorLayout(plan_.blueprint, axis, extent);
+  const int slices = plan_.blueprint.slices;
+  const int each = RoundUp(CeilDiv(extent, slices), kFragment);
+  tile::Layout layout = AccumulatorLayout(plan_.blueprint, axis, each);
+  if (slices > 1) layout.warps = {{Axis::kRow, ptx::kWarpgroupWarps, kFragment}, {axis, slices, each}};
+  return layout;
 }
 
-tile::Pipe& WgmmaTiles::PipeFor(std::string_view name) {
-  const auto ring = std::ranges::find(plan_.rings, name,
-                                      [](const WgmmaPlan::Ring& each) { return each.input.name; });
-  return *pipes_.at(ring - plan_.rings.begin());
+Expr WgmmaTiles::StripOf(const Expr& warp) const {
+  return plan_.blueprint.slices > 1 ? warp % ptx::kWarpgroupWarps : warp;
 }
+
+// The values are those of a lane's two rows, and are the same in each lane of a quad.
+std::vector<Registers> WgmmaTiles::FromEachSlice(const Registers& values) {
+  const int bytes = tile::kF32.bytes();
+  const auto at = [&, stage = row_exchange_.stage()](const Expr& slice, int half) {
+    const Expr row = thread_.team.member / 4 * 2 + half;
+    return thread_.shared + plan_.row_exchange_offset +
+           ((stage * plan_.consumers + slice) * kWarpgroupRows + row) * bytes;
+  };
+  If(thread_.team.member % 4 == 0, [&] {
+    for (const int half : {0, 1}) ptx::StoreShared(at(thread_.warpgroup, half), {values.at(half)});
+  });
+  SyncStrip();
+  std::vector<Registers> slices(plan_.blueprint.slices);
+  for (int slice = 0; slice < std::ssize(slices); ++slice) {
+    for (const int half : {0, 1})
+      slices[slice].push_back(ptx::LoadSharedWord(at(slice, half), tile::kF32));
+  }
+  row_exchange_.Advance();
+  return slices;
+}
+
+tile::Pipe& WgmmaTiles::PipeFor(std::string_view name) { return *pipes_.at(*plan_.BoxOf(name)); }
 
 void WgmmaTiles::Specialize(std::span<const Role> roles) {
-  if (roles.size() == 1) return Play(roles[0]);
-  const bool consumes = roles[0].kind == Role::Kind::kConsumer;
-  If(
-      consumes ? thread_.warpgroup < plan_.consumers : thread_.warpgroup == plan_.consumers,
-      [&] { Play(roles[0]); }, [&] { Specialize(roles.subspan(1)); });
-}
-
-void WgmmaTiles::Play(const Role& role) {
-  const auto produce = [&](int threads) {
-    ptx::SetRegisterLimit(plan_.producer_registers, /*grows=*/false);
-    If(plan_.whole_producer ? tile::Bool(true) : thread_.team.member < threads, role.body);
+  const Expr& member = thread_.team.member;
+  const auto plays = [&](Role::Kind kind) {
+    switch (kind) {
+      case Role::Kind::kProducer:
+        return member < plan_.copiers;
+      case Role::Kind::kVotingProducer:
+        return member < std::max(plan_.copiers, kWarpLanes);
+      case Role::Kind::kUsher:
+        return member == kWarpLanes;
+      case Role::Kind::kConsumer:
+        break;
+    }
+    return tile::Bool(true);
   };
-  switch (role.kind) {
-    case Role::Kind::kProducer:
-      return produce(1);
-    case Role::Kind::kVotingProducer:
-      return produce(kWarpLanes);
-    case Role::Kind::kConsumer:
-      ptx::SetRegisterLimit(plan_.consumer_registers, /*grows=*/true);
-      // The last consumer hands the first its opening turn.
-      If(thread_.warpgroup == plan_.consumers - 1, [&] { PassTurn(); });
-      return role.body();
-  }
+  const auto play = [&](bool consumes) {
+    // A lone consumer has all the registers that it can use from the start.
+    if (plan_.consumers > 1) {
+      ptx::SetRegisterLimit(consumes ? plan_.consumer_registers : plan_.producer_registers,
+                            /*grows=*/consumes);
+    }
+    // The last consumer hands the first its opening turn.
+    if (consumes) If(thread_.warpgroup == plan_.consumers - 1, [&] { PassTurn(); });
+    for (const Role& role : roles) {
+      if ((role.kind == Role::Kind::kConsumer) == consumes) If(plays(role.kind), role.body);
+    }
+  };
+  If(thread_.warpgroup == plan_.consumers, [&] { play(false); }, [&] { play(true); });
 }
 
 void WgmmaTiles::TakeTurn() {
@@ -88,36 +103,39 @@ void WgmmaTiles::PassTurn() {
                             2 * ptx::kWarpgroupThreads);
 }
 
-// Within a basic block ptxas hoists a wait above the work that should hide it, and keeps several
-// products' sums alive at once. A wait that is already over ends the block, for two instructions.
-void WgmmaTiles::EndBasicBlock() const { ptx::Wait(IdleMbarrier(), 1); }
-
-Expr WgmmaTiles::IdleMbarrier() const {
-  return thread_.shared + (plan_.shared_bytes - ptx::kMbarrierBytes);
-}
-
-void WgmmaTiles::SyncConsumer() const {
+void WgmmaTiles::SyncStrip() const {
+  // A relay's product reads every strip.
+  if (plan_.blueprint.slices > 1 || relay_) return SyncConsumers(plan_);
   ptx::Sync(thread_.warpgroup + kFirstConsumerBarrier, ptx::kWarpgroupThreads);
 }
 
 void WgmmaTiles::Store(const Tile& tile, const Matrix& matrix) {
-  if (!plan_.stages_output || !tile.layout().Has(matrix.column_axis)) return Scatter(tile, matrix);
-  if (plan_.result.home == MatrixNeed::Home::kDirectory) return StoreByWarps(tile, matrix);
-  const SharedTile slice(thread_.shared + thread_.warpgroup * plan_.slice_bytes, kWarpgroupRows,
-                         *matrix.columns.end.known(), matrix.dtype);
-  // The other warps may still be multiplying the held operand.
-  SyncConsumer();
-  StoreAccumulator(tile, slice, thread_.team.member / kWarpLanes * kFragment,
-                   /*converts_fp8=*/true);
+  const bool listed = plan_.results[0].home == MatrixNeed::Home::kDirectory;
+  const auto result =
+      listed ? plan_.results.begin() : std::ranges::find(plan_.results, matrix.name, &MatrixNeed::name);
+  if (result == plan_.results.end() || !plan_.Stages(*result)) return Scatter(tile, matrix);
+  if (listed) return StoreByWarps(tile, matrix);
+  const SharedTile strip =
+      plan_.ResultAt(thread_.shared + thread_.strip(plan_) * plan_.strip_bytes, *result);
+  // The other warps may still be multiplying the held operand, or storing another result.
+  SyncStrip();
+  const SharedTile own = strip.Slice(thread_.slice(plan_), plan_.blueprint.slices);
+  StoreAccumulator(tile, own, thread_.team.member / kWarpLanes * kFragment, /*converts_fp8=*/true);
   ptx::FenceAsyncProxy();
-  SyncConsumer();
-  const Expr first_row = thread_.warpgroup * kWarpgroupRows;
-  // TMA drops the rows past the last.
-  If(thread_.team.member == 0, [&] {
-    const tile::Place& at = matrix.place;
-    for (int byte = 0; byte < slice.row_bytes; byte += slice.panel_bytes()) {
-      ptx::StoreBox(slice.address + byte * slice.rows, thread_.MapOf(kResultBox),
-                    {byte / SizeOf(slice.dtype), at.row + first_row, at.plane, at.batch});
+  SyncStrip();
+  const Matrix rows = BlockOf(matrix, thread_.strip(plan_) * kWarpgroupRows, kWarpgroupRows);
+  if (plan_.StoresByTma(*result)) return StoreByTma(strip, rows);
+  const int threads = plan_.blueprint.slices * ptx::kWarpgroupThreads;
+  strip.Drain(rows, {thread_.slice(plan_) * ptx::kWarpgroupThreads + thread_.team.member, threads});
+}
+
+// TMA drops the rows past the last.
+void WgmmaTiles::StoreByTma(const SharedTile& from, const Matrix& to) const {
+  If((thread_.team.member == 0) & (thread_.slice(plan_) == 0), [&] {
+    const tile::Place& at = to.place;
+    for (int byte = 0; byte < from.row_bytes; byte += from.panel_bytes()) {
+      ptx::StoreBox(from.address + byte * from.rows, thread_.MapOf(*plan_.BoxOf(to.name)),
+                    {byte / SizeOf(from.dtype), at.row, at.plane, at.batch});
     }
     ptx::WaitForStoredBoxes();
   });
@@ -150,30 +168,29 @@ Tile WgmmaTiles::AsOperand(const Tile& weights) {
   } else {
     packed = OperandRegisters(weights, plan_.left_dtype);
   }
-  // Only Mma looks inside, so the layout is just a count.
+  if (plan_.blueprint.slices > 1) packed = {products_.Pool(packed)};
+  // Only the products look inside, so the layout is just a count.
   return {tile::Layout{.registers = {{Axis::kStream, static_cast<int>(packed.size()), 1}}}, packed};
 }
 
-std::function<Registers()> WgmmaTiles::Commit(const Registers& sums) {
-  ptx::CommitWgmma();
-  return [this, sums, group = ++committed_] {
-    if (group == committed_) EndBasicBlock();
-    return ptx::WaitForWgmma(committed_ - group, sums);
-  };
+SharedTile WgmmaTiles::Staged(const Matrix& block) const {
+  const WgmmaPlan::Ring& ring = plan_.RingOf(block.name);
+  SharedTile staged = ring.At(block.data);
+  if (ring.nested) staged.swizzle = (&ring - 1)->At(0).swizzle;
+  return staged;
 }
 
 PendingTile WgmmaTiles::Multiply(const Matrix& left, const Matrix& right) {
-  const int depth = *right.columns.end.known();
-  const SharedTile a(left.data, kWarpgroupRows, depth, left.dtype);
-  const SharedTile b(right.data, plan_.blueprint.block_k, depth, right.dtype);
-  Registers sums = ptx::FenceWgmma({});
-  for (int byte = 0; byte < a.row_bytes; byte += kDepthBytes) {
-    sums = ptx::IssueWgmma({b.rows, a.dtype, b.dtype, false}, sums, {Descriptor(a, 0, byte)},
-                           Descriptor(b, 0, byte));
-  }
-  return PendingTile([wait = Commit(sums), layout = ProductLayout(right.row_axis, b.rows)] {
-    return Tile(layout, wait());
-  });
+  const SharedTile a = Staged(left);
+  SharedTile b = Staged(right);
+  const int columns = b.rows / plan_.blueprint.slices;
+  b.address = b.address + thread_.slice(plan_) * (columns * b.panel_bytes());
+  const auto sides = [&](int k) -> Products::Sides {
+    return {{DescriptorAt(a, false, k)}, DescriptorAt(b, false, k)};
+  };
+  const int steps = CeilDiv(*right.columns.end.known() * SizeOf(b.dtype), 2 * kFragment);
+  return PendingTile([wait = products_.Issue({columns, a.dtype, b.dtype, false}, steps, sides, {}),
+                      layout = ProductLayout(right.row_axis, b.rows)] { return Tile(layout, wait()); });
 }
 
 PendingTile WgmmaTiles::Product(const Matrix& left, const Matrix& right, const Tile& addend) {
@@ -185,41 +202,33 @@ PendingTile WgmmaTiles::Product(const Matrix& left, const Matrix& right, const T
                                                (left.staged_transposed() ? kWarpgroupRows : depth));
   const ptx::Wgmma shape{right.width, a.dtype, b.dtype, !right.staged_transposed(),
                          !left.staged_transposed()};
-  const auto at = [](const SharedTile& side, bool rows_are_depth, int k) {
-    return rows_are_depth ? Descriptor(side, k * kFragment, 0)
-                          : Descriptor(side, 0, k * kDepthBytes);
+  const auto sides = [&](int k) -> Products::Sides {
+    return {{DescriptorAt(a, shape.transposes_left, k)}, DescriptorAt(b, shape.transposes_right, k)};
   };
-  Registers sums = ptx::FenceWgmma(addend.At());
-  for (int k = 0; k < depth / kFragment; ++k) {
-    sums = ptx::IssueWgmma(shape, sums, {at(a, shape.transposes_left, k)},
-                           at(b, shape.transposes_right, k));
-  }
-  ptx::CommitWgmma();
-  return PendingTile(
-      [sums, layout = addend.layout()] { return Tile(layout, ptx::WaitForWgmma(0, sums)); });
+  return PendingTile([wait = products_.Issue(shape, depth / kFragment, sides, addend.At()),
+                      layout = addend.layout()] { return Tile(layout, wait()); });
 }
 
-std::function<Registers()> WgmmaTiles::Issue(const Registers& left, const Matrix& right, int first,
-                                             int columns, Registers sums) {
+Products::Wait WgmmaTiles::Issue(const Registers& left, const Matrix& right, int first, int columns,
+                                 const Registers& sums) {
   const int depth = plan_.blueprint.block_k;
   const bool by_rows = right.row_axis == Axis::kStream;
-  const int width = *(by_rows ? right.columns : right.rows).end.known();
-  const SharedTile b(right.data, by_rows ? depth : width, by_rows ? width : depth, right.dtype);
-  const ptx::Wgmma shape{columns, plan_.fp8 ? DType::kE4M3 : b.dtype, b.dtype, by_rows};
-  sums = ptx::FenceWgmma(sums);
-  for (int k = 0; k < std::ssize(left) / 4; ++k) {
-    sums = ptx::IssueWgmma(
-        shape, sums, Registers(&left[4 * k], &left[4 * k] + 4),
-        by_rows ? Descriptor(b, k * kFragment, 0) : Descriptor(b, first, k * kDepthBytes));
-  }
-  return Commit(sums);
+  const SharedTile b = by_rows ? Staged(right).Slice(thread_.slice(plan_), plan_.blueprint.slices)
+                               : SharedTile(right.data, *right.rows.end.known(), depth, right.dtype);
+  const auto sides = [&](int k) -> Products::Sides {
+    return {plan_.blueprint.slices > 1 ? Registers{DescriptorAt(plan_.ExchangeAt(left[0]), false, k)}
+                                       : Registers(&left[4 * k], &left[4 * k] + 4),
+            by_rows ? DescriptorAt(b, true, k) : Descriptor(b, first, k * 2 * kFragment)};
+  };
+  return products_.Issue({columns, plan_.fp8 ? DType::kE4M3 : b.dtype, b.dtype, by_rows},
+                         depth * SizeOf(b.dtype) / (2 * kFragment), sides, sums);
 }
 
 PendingTile WgmmaTiles::Mma(const Tile& left, const Matrix& right,
                             const std::optional<Tile>& addend) {
   const Registers a = AsOperand(left).At();
   const tile::Layout layout = addend->layout();
-  const int columns = layout.Extent(Axis::kColumn);
+  const int columns = layout.Extent(layout.lanes[0].axis);
   if (!plan_.fp8) {
     return PendingTile([layout, wait = Issue(a, right, 0, columns, addend->At())] {
       return Tile(layout, wait());

@@ -2,23 +2,28 @@
 
 #include <vector>
 
-#include "compiler/targets/nvidia/wgmma/tma_pipes.h"
+#include "compiler/targets/nvidia/wgmma/pipes.h"
+#include "compiler/targets/nvidia/wgmma/wgmma_relay.h"
 
 namespace jitattn::nvidia {
 
-// Tiles for wgmma: each consumer warpgroup holds 64 rows, and multiplies without waiting.
+// Tiles for wgmma: each consumer warpgroup holds 64 rows, and multiplies without waiting. Two
+// slices hold the same rows. Each has half the columns of every product, and they pool left sides.
 class WgmmaTiles final : public tile::PipelinedTiles {
  public:
   WgmmaTiles(const WgmmaPlan& plan, const WgmmaThread& thread);
 
   tile::Layout ProductLayout(tile::Axis axis, int extent) const override;
   bool pads_blocks() const override { return true; }
-  bool fuses_scale() const override { return plan_.sum_chunk >= plan_.result.width; }
+  bool fuses_scale() const override { return plan_.sum_chunk >= plan_.results[0].width; }
+  tile::Expr StripOf(const tile::Expr& warp) const override;
+  std::vector<tile::Registers> FromEachSlice(const tile::Registers& values) override;
   // The result leaves through the held operand's buffer, so store it before releasing that.
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
 
   void Specialize(std::span<const Role> roles) override;
   tile::Pipe& PipeFor(std::string_view name) override;
+  tile::Relay& relay() override { return relay_.value(); }
   void TakeTurn() override;
   void PassTurn() override;
 
@@ -30,22 +35,23 @@ class WgmmaTiles final : public tile::PipelinedTiles {
                             const tile::Tile& addend) override;
 
  private:
-  void Play(const Role& role);
-  // For an output that has no tensor map. Each warp copies out its own rows.
+  void StoreByTma(const SharedTile& from, const tile::Matrix& to) const;
+  // Each warp copies out its own rows.
   void StoreByWarps(const tile::Tile& tile, const tile::Matrix& matrix) const;
-  // Commits what has been issued, and returns the wait for it.
-  std::function<tile::Registers()> Commit(const tile::Registers& sums);
+  // The warps that read the same buffers of held operands.
+  void SyncStrip() const;
+  // A block that a pipe has given out.
+  SharedTile Staged(const tile::Matrix& block) const;
   // Issues left x (`columns` of the result from `first`) + sums.
-  std::function<tile::Registers()> Issue(const tile::Registers& left, const tile::Matrix& right,
-                                         int first, int columns, tile::Registers sums);
-  void SyncConsumer() const;
-  void EndBasicBlock() const;
-  tile::Expr IdleMbarrier() const;
+  Products::Wait Issue(const tile::Registers& left, const tile::Matrix& right, int first,
+                       int columns, const tile::Registers& sums);
 
   const WgmmaPlan plan_;
   const WgmmaThread thread_;
-  std::vector<std::unique_ptr<tile::Pipe>> pipes_;  // One for each of the plan's rings.
-  int committed_ = 0;
+  const std::vector<std::unique_ptr<tile::Pipe>> pipes_ = OpenPipes(plan_, thread_);
+  Products products_{plan_, thread_};
+  std::optional<WgmmaRelay> relay_;
+  const Cursor row_exchange_{2};
 };
 
 }  // namespace jitattn::nvidia

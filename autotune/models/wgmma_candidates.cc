@@ -1,0 +1,151 @@
+#include "autotune/models/wgmma_candidates.h"
+
+#include "autotune/models/model.h"
+#include "compiler/legality.h"
+#include "ir/modifiers/modifiers.h"
+
+namespace jitattn {
+namespace {
+
+constexpr int kWidestUnsliced = 256;
+
+Blueprint Shaped(int consumers, int slices = 1) {
+  return {.routine = RoutineId::kWgmma,
+          .block_q = 64 * consumers / slices,
+          .block_k = 32,
+          .warps = 4 * consumers,
+          .stages = 2,
+          .slices = slices};
+}
+
+Blueprint With(Blueprint blueprint, Knob knob, int value) {
+  blueprint.*knob = value;
+  return blueprint;
+}
+
+class Chooser {
+ public:
+  Chooser(const Attention& problem, const Target& target, int sms)
+      : problem_(problem), target_(target), sms_(sms) {}
+
+  std::vector<Blueprint> All() && {
+    if (problem_.signature.backward) {
+      Backward();
+    } else if (problem_.batch_invariant) {
+      Invariant();
+    } else {
+      problem_.signature.value_dim > kWidestUnsliced ? Sliced() : Forward();
+    }
+    if (candidates_.empty())
+      candidates_.push_back(Shaped(2, problem_.signature.value_dim > kWidestUnsliced ? 2 : 1));
+    return std::move(candidates_);
+  }
+
+ private:
+  bool Add(const Blueprint& blueprint) {
+    if (WhyIllegal(problem_, blueprint, target_)) return false;
+    if (std::ranges::count(candidates_, blueprint) == 0) candidates_.push_back(blueprint);
+    return true;
+  }
+
+  void AddLongest(const Blueprint& blueprint, int wanted = 1) {
+    for (const int block_k : {192, 176, 160, 128, 96, 80, 64, 32}) {
+      if (wanted > 0 && Add(With(blueprint, &Blueprint::block_k, block_k))) --wanted;
+    }
+  }
+
+  // Packing pays wherever the last block of a head would be a large share of its rows.
+  bool Packs() const {
+    return problem_.group() > 1 && (problem_.queries < 1024 || !problem_.is_even());
+  }
+
+  void AddPackedAndSplit(Blueprint blueprint) {
+    blueprint.pack = Packs() ? 1 : 0;
+    AddLongest(blueprint);
+    blueprint.persistent = 0;
+    if (LeavesCoresIdle(problem_, sms_) || HasFewQueries(problem_))
+      AddLongest(With(blueprint, &Blueprint::split, 1));
+  }
+
+  // For two consumers and for three: the two longest blocks of keys that fit, and the longest with
+  // each switch turned off.
+  void Forward() {
+    const AttentionSignature& signature = problem_.signature;
+    const bool fp8 = IsFp8(signature.operands[Operand::kQ].dtype);
+    const int64_t rows = problem_.queries * problem_.group();
+    for (const int consumers : {2, 3, 1}) {
+      Blueprint all = Shaped(consumers);
+      all.defer = fp8 ? 0 : 1;
+      all.overlap = !fp8 || signature.value_dim <= 128 ? 1 : 0;
+      all.turns = consumers > 1 ? 1 : 0;
+      all.persistent = 1;
+      // With fewer rows than this, mma.sync pads less.
+      if (consumers == (rows > 64 ? 2 : 1) && rows > 32) AddPackedAndSplit(all);
+      if (consumers == 1) continue;
+      AddLongest(all, 2);
+      // 128 keys line up with a causal diagonal, which can outweigh a longer block.
+      Add(With(all, &Blueprint::block_k, 128));
+      AddLongest(With(all, &Blueprint::overlap, 0));
+      AddLongest(With(all, &Blueprint::persistent, 0));
+      if (consumers == 3) continue;
+      AddLongest(With(all, &Blueprint::turns, 0));
+      AddLongest(With(all, &Blueprint::defer, 0));
+    }
+  }
+
+  // A V too wide for one warpgroup's registers, as in multi-head latent attention.
+  void Sliced() {
+    Blueprint blueprint = With(Shaped(2, 2), &Blueprint::defer, 1);
+    AddLongest(blueprint);
+    AddPackedAndSplit(With(blueprint, &Blueprint::persistent, 1));
+  }
+
+  void Invariant() {
+    const Blueprint fixed = BatchInvariant(problem_.signature, target_);
+    for (const int consumers : {2, 1}) {
+      for (const int pack : {0, Packs() ? 1 : 0}) {
+        Blueprint blueprint = Shaped(consumers);
+        blueprint.block_k = fixed.block_k;
+        blueprint.pack = pack;
+        blueprint.overlap = blueprint.persistent = 1;
+        blueprint.turns = consumers - 1;
+        if (!Add(blueprint)) Add(With(blueprint, &Blueprint::gather, 1));
+      }
+    }
+  }
+
+  void Backward() {
+    // A relay walks its whole band, so a mask that hides blocks within it needs two passes.
+    const bool skips = problem_.modifiers != nullptr &&
+                       !problem_.modifiers->bounds.rest.Is(attn::Bool(true));
+    for (const int relay : {skips ? 0 : 1, 0}) {
+      for (const int slices : {1, 2}) {
+        Blueprint blueprint = Shaped(2, slices);
+        blueprint.fused = 1;
+        blueprint.relay = relay;
+        const size_t before = candidates_.size();
+        bool fits = false;
+        for (const int block_k : {128, 64}) {
+          blueprint.block_k = block_k;
+          fits = Add(blueprint) || fits;
+        }
+        if (relay != 0 && candidates_.size() > before)
+          Add(With(candidates_[before], &Blueprint::stages, 3));
+        if (fits) break;
+      }
+    }
+  }
+
+  const Attention& problem_;
+  const Target& target_;
+  const int sms_;
+  std::vector<Blueprint> candidates_;
+};
+
+}  // namespace
+
+std::vector<Blueprint> WgmmaCandidates(const Attention& problem, const Target& target, int sms) {
+  return Chooser(problem, target, sms).All();
+}
+
+}  // namespace jitattn

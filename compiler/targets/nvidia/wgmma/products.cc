@@ -1,0 +1,83 @@
+#include "compiler/targets/nvidia/wgmma/products.h"
+
+#include "compiler/targets/nvidia/chips.h"
+#include "compiler/targets/nvidia/fragments.h"
+
+namespace jitattn::nvidia {
+
+using tile::Expr;
+using tile::Registers;
+
+Expr Descriptor(const SharedTile& shared, int row, int byte) {
+  const int64_t width = shared.panel_bytes();
+  const int64_t swizzle = width == 128 ? 1 : width == 64 ? 2 : 3;
+  const int64_t between_panels = shared.rows * width / 16;
+  const int64_t between_eight_rows = 8 * width / 16;
+  const int offset = (byte / width * shared.rows + row) * width + byte % width;
+  // All in 16-byte units, and no sum carries out of the address's field.
+  const Expr start = ZeroExtend((shared.address & 0x3ffff) >> 4, tile::Scalar::kI64);
+  return start + (offset / 16 | between_panels << 16 | between_eight_rows << 32 | swizzle << 62);
+}
+
+Expr DescriptorAt(const SharedTile& shared, bool rows_are_depth, int k) {
+  constexpr int kDepthBytes = 32;
+  return rows_are_depth ? Descriptor(shared, k * kFragment, 0)
+                        : Descriptor(shared, 0, k * kDepthBytes);
+}
+
+Products::Products(const WgmmaPlan& plan, const WgmmaThread& thread)
+    : plan_(plan), thread_(thread) {
+  If(thread_.is_first(), [&] { ptx::InitMbarrier(IdleMbarrier(), 1); });
+}
+
+// Within a basic block ptxas hoists a wait above the work that should hide it, and keeps several
+// products' sums alive at once. A wait that is already over ends the block, for two instructions.
+void Products::EndBasicBlock() const { ptx::Wait(IdleMbarrier(), 1); }
+
+Expr Products::IdleMbarrier() const {
+  return thread_.shared + (plan_.shared_bytes - ptx::kMbarrierBytes);
+}
+
+Products::Wait Products::Issue(const ptx::Wgmma& shape, int steps,
+                               const std::function<Sides(int)>& sides, Registers sums) {
+  sums = ptx::FenceWgmma(sums);
+  for (int k = 0; k < steps; ++k) {
+    const auto [left, right] = sides(k);
+    sums = ptx::IssueWgmma(shape, sums, left, right);
+  }
+  ptx::CommitWgmma();
+  // Only a product of two streams has no other work to hide.
+  return [this, sums, group = ++committed_, hides = plan_.rings[0].held] {
+    if (hides && group == committed_) EndBasicBlock();
+    return ptx::WaitForWgmma(committed_ - group, sums);
+  };
+}
+
+Expr Products::Pool(const Registers& packed) const {
+  SharedTile buffer = plan_.ExchangeAt(thread_.shared + plan_.exchange_offset);
+  if (plan_.exchanges == 1) {
+    SyncConsumers(plan_);
+  } else {
+    const Expr offset = exchange_.Get();
+    buffer.address = buffer.address + offset;
+    exchange_.Set(
+        Select(offset == (plan_.exchanges - 1) * buffer.bytes(), 0, offset + buffer.bytes()));
+  }
+  const Expr lane = tile::Primitives::Current().LaneIndex();
+  const Expr row = thread_.strip(plan_) * kWarpgroupRows +
+                   thread_.team.member / kWarpLanes * kFragment + lane % kFragment;
+  const Expr own = lane / kFragment * kChunkBytes;
+  const int squares = packed.size() / 4;
+  for (int square = 0; square < squares; ++square) {
+    const Expr address =
+        plan_.blueprint.slices == 1
+            ? buffer.Address(row, own, 0, 2 * kFragment * square)
+            : buffer.Address(row, own + (thread_.warpgroup * squares + square) * (2 * kFragment));
+    ptx::StoreMatrices(address, {&packed[4 * square], &packed[4 * square] + 4});
+  }
+  ptx::FenceAsyncProxy();
+  SyncConsumers(plan_);
+  return buffer.address;
+}
+
+}  // namespace jitattn::nvidia

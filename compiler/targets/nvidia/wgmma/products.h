@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+
+#include "compiler/targets/nvidia/wgmma/wgmma_thread.h"
+
+namespace jitattn::nvidia {
+
+// How wgmma finds a SharedTile, from the row and the byte given.
+tile::Expr Descriptor(const SharedTile& shared, int row, int byte);
+// For step `k` of a product's depth, which runs along either its rows or its columns.
+tile::Expr DescriptorAt(const SharedTile& shared, bool rows_are_depth, int k);
+
+// A consumer's products that are running, and the left sides that consumers pool.
+class Products {
+ public:
+  Products(const WgmmaPlan& plan, const WgmmaThread& thread);
+
+  // For each step of the depth: a descriptor or four registers, and a descriptor.
+  struct Sides {
+    tile::Registers left;
+    tile::Expr right;
+  };
+  using Wait = std::function<tile::Registers()>;
+  // Starts a product, plus the sums if there are any.
+  Wait Issue(const ptx::Wgmma& shape, int steps, const std::function<Sides(int)>& sides,
+             tile::Registers sums);
+
+  // Puts every consumer's packed registers in one buffer, and returns its address.
+  tile::Expr Pool(const tile::Registers& packed) const;
+
+ private:
+  void EndBasicBlock() const;
+  tile::Expr IdleMbarrier() const;
+
+  const WgmmaPlan& plan_;
+  const WgmmaThread& thread_;
+  const tile::Variable exchange_{0};
+  int committed_ = 0;
+};
+
+}  // namespace jitattn::nvidia

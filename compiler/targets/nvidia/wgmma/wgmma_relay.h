@@ -1,0 +1,34 @@
+#pragma once
+
+#include "compiler/targets/nvidia/wgmma/products.h"
+#include "compiler/tile/tile_kind.h"
+
+namespace jitattn::nvidia {
+
+// Consumers add from their registers. The usher does all the polling and the fences, which take as
+// long as a whole step, and two mbarriers keep it in step with them.
+class WgmmaRelay final : public tile::Relay {
+ public:
+  WgmmaRelay(const WgmmaPlan& plan, const WgmmaThread& thread, Products& products);
+
+  tile::Expr TakeTicket(const tile::Expr& counter) override;
+
+  tile::PendingTile Multiply(const tile::Tile& operand, const tile::Matrix& held) override;
+  void Add(const tile::Tile& product, const tile::Matrix& totals) override;
+  tile::Tile Read(const tile::Matrix& totals, const tile::Layout& layout) override;
+
+  void AwaitCount(const tile::Expr& counter, const tile::Expr& least) override;
+  void Admit() override;
+  void PublishCount(const tile::Expr& counter, const tile::Expr& count) override;
+
+ private:
+  tile::Expr Admitted() const { return thread_.Mbarrier(plan_, plan_.relay_mbarrier); }
+  tile::Expr Added() const { return thread_.Mbarrier(plan_, plan_.relay_mbarrier + 1); }
+
+  const WgmmaPlan& plan_;
+  const WgmmaThread& thread_;
+  Products& products_;
+  const Cursor turn_{1};
+};
+
+}  // namespace jitattn::nvidia

@@ -1,0 +1,62 @@
+// Where a thread of the wgmma routine stands, and how its warps wait for each other.
+#pragma once
+
+#include "compiler/contract/kernel_image.h"
+#include "compiler/targets/nvidia/hopper_ptx.h"
+#include "compiler/targets/nvidia/wgmma/wgmma_plan.h"
+
+namespace jitattn::nvidia {
+
+// Named barriers, after __syncthreads' own.
+inline constexpr int kProducerBarrier = 1;
+inline constexpr int kFirstConsumerBarrier = 2;
+inline constexpr int kFirstTurnBarrier = 5;
+inline constexpr int kAllConsumersBarrier = 8;
+
+struct WgmmaThread {
+  tile::Expr shared;       // The start of shared memory.
+  tile::Expr tensor_maps;  // One for each of LaunchShape::boxes.
+  tile::Expr warpgroup;    // The producer is the last.
+  Team team;               // Its warpgroup.
+  int barrier_timeout_ms;  // Zero for none.
+
+  tile::Expr is_first() const { return (warpgroup == 0) & (team.member == 0); }
+  tile::Expr MapOf(int box) const { return Advance(tensor_maps, box * kTensorMapBytes); }
+  tile::Expr Mbarrier(const WgmmaPlan& plan, const tile::Expr& index) const {
+    return shared + plan.mbarrier_offset + index * ptx::kMbarrierBytes;
+  }
+  // A consumer's strip of 64 rows, and its place among those that share the strip.
+  tile::Expr strip(const WgmmaPlan& plan) const { return plan.blueprint.slices > 1 ? 0 : warpgroup; }
+  tile::Expr slice(const WgmmaPlan& plan) const { return plan.blueprint.slices > 1 ? warpgroup : 0; }
+};
+
+// A place in a ring. The parity of its mbarriers' phase flips with each lap.
+class Cursor {
+ public:
+  explicit Cursor(int stages) : stages_(stages), count_(0) {}
+  tile::Expr stage() const { return count_.Get() % stages_; }
+  tile::Expr parity() const { return count_.Get() / stages_; }
+  void Advance() const { count_.Set((count_.Get() + 1) % (2 * stages_)); }
+
+ private:
+  int stages_;
+  tile::Variable count_;
+};
+
+// One arrival for a whole warp.
+inline void ArriveAsAWarp(const tile::Expr& mbarrier) {
+  ptx::SyncWarp();
+  If(tile::Primitives::Current().LaneIndex() == 0, [&] { ptx::Arrive(mbarrier); });
+}
+
+inline void SyncConsumers(const WgmmaPlan& plan) {
+  ptx::Sync(kAllConsumersBarrier, plan.consumers * ptx::kWarpgroupThreads);
+}
+
+// Of each 16 columns of an accumulator, lane t of a quad holds 2t, 2t + 1, 2t + 8 and 2t + 9. Memory
+// that is private to the routine keeps those four together, so that one access takes them.
+inline tile::Expr PlaceInQuads(const tile::Expr& column) {
+  return (column & ~14) | (column & 6) << 1 | (column & 8) >> 2;
+}
+
+}  // namespace jitattn::nvidia
