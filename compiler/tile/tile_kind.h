@@ -79,15 +79,15 @@ class Relay {
 
   // The consumers' end. operand^T x held, with a row for each of a block of the stream's.
   virtual PendingTile Multiply(const Tile& operand, const Matrix& held) = 0;
-  // Adds that product to the totals, once it is this block's turn.
-  virtual void Add(const Tile& product, const Matrix& totals) = 0;
+  // Adds that product where the usher says, once it is this block's turn.
+  virtual void Add(const Tile& product) = 0;
   // Totals that an earlier launch has finished, in a ProductLayout.
   virtual Tile Read(const Matrix& totals, const Layout& layout) = 0;
 
   // The usher's end. Each block counts its steps in an i32 of its own.
   virtual void AwaitCount(const Expr& counter, const Expr& least) = 0;
-  // Lets the consumers add once, and waits until they have.
-  virtual void Admit() = 0;
+  // Lets the consumers add once to these rows, and waits until they have.
+  virtual void Admit(const Matrix& totals) = 0;
   // Whoever sees this count also sees all that was admitted before it.
   virtual void PublishCount(const Expr& counter, const Expr& count) = 0;
 };

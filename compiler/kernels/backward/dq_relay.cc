@@ -97,15 +97,7 @@ Tile DqRelay::WithoutAbsentKeys(const Tile& gradient) const {
   });
 }
 
-void DqRelay::Add(const Tile& product, const HeadSteps& steps, const KeyBlock& block,
-                  const Expr& sound) const {
-  Mark(phases::kDQ);
-  relay_.Add(product, Totals(pass_.context().arguments, steps.item())
-                          .At(block.first, 0)
-                          .WithRows({0, Select(sound, block.keys.end, 0)}));
-}
-
-void DqRelay::Usher() const {
+void DqRelay::Usher(const Expr& sound) const {
   Mark(phases::kDQ);
   const Arguments& arguments = pass_.context().arguments;
   const Blueprint& blueprint = pass_.context().blueprint;
@@ -121,7 +113,8 @@ void DqRelay::Usher() const {
       If((before.begin < before.end) & (first >= taken.begin) & (first < taken.end) &
              (taken.begin < taken.end),
          [&] { relay_.AwaitCount(CounterOf(arguments, pass_.index() - 1), count); });
-      relay_.Admit();
+      const Matrix totals = Totals(arguments, steps.item()).WithRows({0, Select(sound, steps.keys().end, 0)});
+      relay_.Admit(BlockOf(totals, first, blueprint.block_k));
       relay_.PublishCount(own, count);
     });
   });

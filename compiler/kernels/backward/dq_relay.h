@@ -31,9 +31,7 @@ class DqRelay {
   // A sum over the item's rows must take nothing from those past its last key.
   tile::Tile WithoutAbsentKeys(const tile::Tile& gradient) const;
   // Unless it is `sound`, the sequence may claim another's queries, and adds nothing.
-  void Add(const tile::Tile& product, const HeadSteps& steps, const KeyBlock& block,
-           const tile::Expr& sound) const;
-  void Usher() const;
+  void Usher(const tile::Expr& sound) const;
 
  private:
   const Pass& pass_;

@@ -35,7 +35,7 @@ class PipelinedLoop {
 
   void Consume(const Sums& sums, const Expr& first_sum) const {
     pass_.MarkHolding();
-    Held held{.scorer = scorer_.Acquire(pass_.Scorer()), .sound = first_sum == 0.0F};
+    Held held{.scorer = scorer_.Acquire(pass_.Scorer())};
     if (sums.of_values) sums.of_values->Fill(first_sum);
     if (sums.of_scores) {
       held.valuer = valuer_.Acquire(pass_.Valuer());
@@ -52,7 +52,6 @@ class PipelinedLoop {
   struct Held {
     Matrix scorer;
     Matrix valuer;
-    Expr sound;  // The sequence's offsets and length are.
   };
 
   Matrix Block(const Matrix& rows, const Expr& first) const {
@@ -128,7 +127,7 @@ class PipelinedLoop {
     if (for_scores) {
       Mark(pass_.wanted().transposed ? phases::kDK : phases::kDQ);
       PendingSum of_scores = tiles_.MultiplyInto(*sums.of_scores, *for_scores, scored);
-      if (of_queries) relay_->Add(std::move(*of_queries).Await(), steps, block, held.sound);
+      if (of_queries) tiles_.relay().Add(std::move(*of_queries).Await());
       std::move(of_scores).Await();
     }
     scored_.Release();
@@ -170,8 +169,9 @@ void RunPass(const KernelContext& context, const Wanted& wanted, tile::Pipelined
   std::vector<Role> roles = {{Role::Kind::kVotingProducer, [&] { each_item(produce); }},
                              {Role::Kind::kConsumer, [&] { each_item(consume); }}};
   if (relays) {
-    roles.push_back({Role::Kind::kUsher, [&] {
-                       each_item([&](const Pass& pass) { DqRelay(pass, tiles.relay()).Usher(); });
+    const Expr sound = Pass(context, wanted, ticket).item().sequence.FirstSum({0, 0}) == 0.0F;
+    roles.push_back({Role::Kind::kUsher, [&, sound] {
+                       DqRelay(Pass(context, wanted, ticket), tiles.relay()).Usher(sound);
                      }});
   }
   tiles.Specialize(roles);

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "compiler/kernels/attention/context.h"
+#include "compiler/kernels/attention/work_item.h"
 #include "compiler/kernels/steps/softmax.h"
 
 namespace jitattn::kernels {

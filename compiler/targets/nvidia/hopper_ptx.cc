@@ -100,6 +100,14 @@ Expr LoadSharedWord(const Expr& address, tile::Type type) {
   return Emit("ld.shared.b32 $0, [$1];", {type}, {address})[0];
 }
 
+std::vector<Expr> WordsOf(const Expr& pointer) {
+  return Emit("mov.b64 {$0, $1}, $2;", {tile::kI32, tile::kI32}, {pointer});
+}
+
+Expr PointerFrom(const Expr& low, const Expr& high) {
+  return Emit("mov.b64 $0, {$1, $2};", {{tile::Scalar::kPointer, 1, kGlobalSpace}}, {low, high})[0];
+}
+
 Expr FetchAndAdd(const Expr& address, int addend) {
   return Emit(Format("atom.relaxed.gpu.global.add.u32 $0, [$1], {};", addend), {tile::kI32},
               {address})[0];
@@ -141,24 +149,29 @@ std::vector<Expr> FenceWgmma(const std::vector<Expr>& sums) {
 }
 
 std::vector<Expr> IssueWgmma(const Wgmma& shape, const std::vector<Expr>& sums,
-                             const std::vector<Expr>& left, const Expr& right) {
+                             const LeftSide& left, const Descriptor& right) {
   const int count = shape.columns / 2;
-  const int first = count + sums.size();
-  const bool in_registers = left.size() == 4;
+  std::vector<Expr> operands = sums;
+  std::string text = "{\n\t.reg .b32 low;\n\t.reg .b64 left, right;\n\t";
+  const auto describe = [&](const Descriptor& matrix, std::string name) {
+    text += Format("add.u32 low, ${}, {};\n\tmov.b64 {}, {{low, {}}};\n\t", count + operands.size(),
+                   matrix.fields & UINT32_MAX, name, static_cast<uint64_t>(matrix.fields) >> 32);
+    operands.push_back(matrix.start);
+    return name;
+  };
+  const auto* registers = std::get_if<std::vector<Expr>>(&left);
+  const std::string a =
+      registers ? Operands(count + sums.size(), 4) : describe(std::get<Descriptor>(left), "left");
+  if (registers) operands.insert(operands.end(), registers->begin(), registers->end());
+  const std::string b = describe(right, "right");
   // Only 16-bit operands in shared memory can be transposed, so only they say whether they are.
   const std::string transposes =
-      IsFp8(shape.left)
-          ? ""
-          : Format("{}, {}", in_registers ? "" : Format(", {:d}", shape.transposes_left),
-                   shape.transposes_right ? 1 : 0);
-  const std::string text =
-      Format("wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, ${}, {}, 1, 1{};",
-             shape.columns, 32 / SizeOf(shape.left), Name(shape.left), Name(shape.right),
-             Operands(0, count), in_registers ? Operands(first, 4) : Format("${}", first),
-             first + left.size(), sums.empty() ? 0 : 1, transposes);
-  std::vector<Expr> operands = sums;
-  operands.insert(operands.end(), left.begin(), left.end());
-  operands.push_back(right);
+      IsFp8(shape.left) ? ""
+                        : Format("{}, {}", registers ? "" : Format(", {:d}", shape.transposes_left),
+                                 shape.transposes_right ? 1 : 0);
+  text += Format("wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, {}, {}, 1, 1{};\n\t}}",
+                 shape.columns, 32 / SizeOf(shape.left), Name(shape.left), Name(shape.right),
+                 Operands(0, count), a, b, sums.empty() ? 0 : 1, transposes);
   return Emit(text, std::vector(count, tile::kF32), operands, sums.size());
 }
 

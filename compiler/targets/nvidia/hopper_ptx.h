@@ -1,6 +1,8 @@
 // The instructions that only sm_90a has, each wrapped once.
 #pragma once
 
+#include <variant>
+
 #include "compiler/targets/nvidia/ptx.h"
 
 namespace jitattn::nvidia::ptx {
@@ -40,6 +42,10 @@ void WaitForStoredBoxes();
 void CopyWordAsync(const Expr& shared, const Expr& global, const Expr& present);
 Expr LoadSharedWord(const Expr& address, tile::Type type);
 
+// A global address as two i32s, low first, and back.
+std::vector<Expr> WordsOf(const Expr& pointer);
+Expr PointerFrom(const Expr& low, const Expr& high);
+
 // These work on global memory, for the whole device.
 Expr FetchAndAdd(const Expr& address, int addend);
 Expr LoadAcquiring(const Expr& address);
@@ -63,15 +69,23 @@ struct Wgmma {
   bool transposes_left = false;
 };
 
+// A matrix descriptor is the sum of these. Adding them beside the product keeps LLVM from holding
+// each sum in registers of its own.
+struct Descriptor {
+  Expr start;  // An i32, in 16 bytes.
+  int64_t fields = 0;
+};
+using LeftSide = std::variant<Descriptor, std::vector<Expr>>;  // Or four registers.
+
 // The same values, computed by this point.
 std::vector<Expr> Pin(const std::vector<Expr>& values);
 
 // These return the sums anew. Tying them to the fence and the wait keeps LLVM from moving their
 // other uses into the time when the tensor cores own them.
 std::vector<Expr> FenceWgmma(const std::vector<Expr>& sums);
-// sums += left x right. With no sums it starts from zero. `left` is a descriptor or four registers.
+// sums += left x right. With no sums it starts from zero.
 std::vector<Expr> IssueWgmma(const Wgmma& shape, const std::vector<Expr>& sums,
-                             const std::vector<Expr>& left, const Expr& right);
+                             const LeftSide& left, const Descriptor& right);
 void CommitWgmma();
 std::vector<Expr> WaitForWgmma(int unfinished_groups, const std::vector<Expr>& sums);
 

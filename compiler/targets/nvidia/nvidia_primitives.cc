@@ -90,12 +90,12 @@ std::vector<Expr> NvidiaPrimitives::KeepMultiplying(std::vector<Expr> sums, cons
   }
   constexpr int64_t kSwizzled = int64_t{1} << 62 | int64_t{64} << 32;
   const Expr shared = Emitter::Current().DynamicMemory(kSharedSpace);
-  const Expr right = ZeroExtend((shared & 0x3ffff) >> 4, Scalar::kI64) | kSwizzled;
+  const Expr right = (shared & 0x3ffff) >> 4;
   const ptx::Wgmma shape{2 * static_cast<int>(sums.size()), DType::kF16, DType::kF16, false};
   sums = ptx::FenceWgmma(sums);
   for (int i = 0; i < kWgmmasInAProbeStep; ++i) {
     // A descriptor counts in 16 bytes, and a row holds four steps of the depth.
-    sums = ptx::IssueWgmma(shape, sums, factors[i % 2], right + int64_t{i % 4} * 2);
+    sums = ptx::IssueWgmma(shape, sums, factors[i % 2], {right, kSwizzled + int64_t{i % 4} * 2});
   }
   ptx::CommitWgmma();
   return ptx::WaitForWgmma(0, sums);

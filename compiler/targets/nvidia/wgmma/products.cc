@@ -8,18 +8,18 @@ namespace jitattn::nvidia {
 using tile::Expr;
 using tile::Registers;
 
-Expr Descriptor(const SharedTile& shared, int row, int byte) {
+ptx::Descriptor Descriptor(const SharedTile& shared, int row, int byte) {
   const int64_t width = shared.panel_bytes();
   const int64_t swizzle = width == 128 ? 1 : width == 64 ? 2 : 3;
   const int64_t between_panels = shared.rows * width / 16;
   const int64_t between_eight_rows = 8 * width / 16;
   const int offset = (byte / width * shared.rows + row) * width + byte % width;
   // All in 16-byte units, and no sum carries out of the address's field.
-  const Expr start = ZeroExtend((shared.address & 0x3ffff) >> 4, tile::Scalar::kI64);
-  return start + (offset / 16 | between_panels << 16 | between_eight_rows << 32 | swizzle << 62);
+  return {shared.address >> 4,
+          offset / 16 | between_panels << 16 | between_eight_rows << 32 | swizzle << 62};
 }
 
-Expr DescriptorAt(const SharedTile& shared, bool rows_are_depth, int k) {
+ptx::Descriptor DescriptorAt(const SharedTile& shared, bool rows_are_depth, int k) {
   constexpr int kDepthBytes = 32;
   return rows_are_depth ? Descriptor(shared, k * kFragment, 0)
                         : Descriptor(shared, 0, k * kDepthBytes);

@@ -7,19 +7,19 @@
 namespace jitattn::nvidia {
 
 // How wgmma finds a SharedTile, from the row and the byte given.
-tile::Expr Descriptor(const SharedTile& shared, int row, int byte);
+ptx::Descriptor Descriptor(const SharedTile& shared, int row, int byte);
 // For step `k` of a product's depth, which runs along either its rows or its columns.
-tile::Expr DescriptorAt(const SharedTile& shared, bool rows_are_depth, int k);
+ptx::Descriptor DescriptorAt(const SharedTile& shared, bool rows_are_depth, int k);
 
 // A consumer's products that are running, and the left sides that consumers pool.
 class Products {
  public:
   Products(const WgmmaPlan& plan, const WgmmaThread& thread);
 
-  // For each step of the depth: a descriptor or four registers, and a descriptor.
+  // Of one step of the depth.
   struct Sides {
-    tile::Registers left;
-    tile::Expr right;
+    ptx::LeftSide left;
+    ptx::Descriptor right;
   };
   using Wait = std::function<tile::Registers()>;
   // Starts a product, plus the sums if there are any.

@@ -86,7 +86,7 @@ struct WgmmaPlan {
   int exchanges = 0;  // Buffers, which are used in turn.
   int exchange_offset = 0;
   int row_exchange_offset = 0;
-  int relay_mbarrier = 0;  // Two, and then room for a ticket.
+  int relay_mbarrier = 0;  // Two, and then room for the usher's note and for a ticket.
   int mbarrier_offset = 0;
   int shared_bytes = 0;
 

@@ -1,6 +1,7 @@
 #include "compiler/targets/nvidia/wgmma/wgmma_relay.h"
 
 #include "compiler/targets/nvidia/fragments.h"
+#include "support/integers.h"
 
 namespace jitattn::nvidia {
 namespace {
@@ -46,7 +47,7 @@ WgmmaRelay::WgmmaRelay(const WgmmaPlan& plan, const WgmmaThread& thread, Product
 }
 
 Expr WgmmaRelay::TakeTicket(const Expr& counter) {
-  const Expr slot = thread_.Mbarrier(plan_, plan_.relay_mbarrier + 2);
+  const Expr slot = thread_.Mbarrier(plan_, plan_.relay_mbarrier + 4);
   If(thread_.is_first(), [&] { ptx::StoreShared(slot, {ptx::FetchAndAdd(counter, 1)}); });
   ptx::SyncBlock();
   return ptx::Broadcast(ptx::LoadSharedWord(slot, tile::kI32));
@@ -64,9 +65,9 @@ tile::PendingTile WgmmaRelay::Multiply(const Tile& operand, const Matrix& held) 
   const int columns = right.row_bytes / 2;
   constexpr int kStepsInAStrip = kWarpgroupRows / kFragment;
   const auto sides = [&](int k) -> Products::Sides {
-    SharedTile strip = right;
-    strip.address = right.address + k / kStepsInAStrip * ring.stride;
-    return {{DescriptorAt(left, true, k)}, DescriptorAt(strip, true, k % kStepsInAStrip)};
+    ptx::Descriptor strip = DescriptorAt(right, true, k % kStepsInAStrip);
+    strip.fields += k / kStepsInAStrip * ring.stride / 16;
+    return {DescriptorAt(left, true, k), strip};
   };
   const Products::Wait wait = products_.Issue({columns, left.dtype, right.dtype, true, true},
                                               plan_.strips * kStepsInAStrip, sides, {});
@@ -77,9 +78,15 @@ tile::PendingTile WgmmaRelay::Multiply(const Tile& operand, const Matrix& held) 
   return tile::PendingTile([layout, wait] { return Tile(layout, wait()); });
 }
 
-void WgmmaRelay::Add(const Tile& product, const Matrix& totals) {
+void WgmmaRelay::Add(const Tile& product) {
   const Registers x = product.At();
   ptx::Wait(Admitted(), turn_.parity(), thread_.barrier_timeout_ms);
+  const std::vector<Expr> note = ptx::LoadSharedChunk(Note());
+  const int columns = RoundUp(plan_.rings[0].input.width, kRelayedColumns);
+  const Matrix totals{.data = ptx::PointerFrom(note[0], note[1]),
+                      .rows = {0, note[2]},
+                      .row_stride = columns,
+                      .column_stride = 1};
   ForEachRow(totals, product.layout(), [&](const std::vector<Quad>& quads) {
     for (const auto& [address, at] : quads)
       ptx::AddChunk(address, std::array{x[at[0]], x[at[1]], x[at[2]], x[at[3]]});
@@ -103,7 +110,9 @@ void WgmmaRelay::AwaitCount(const Expr& counter, const Expr& least) {
   tile::While([&] { return ptx::LoadAcquiring(counter) < least; }, [] {});
 }
 
-void WgmmaRelay::Admit() {
+void WgmmaRelay::Admit(const Matrix& totals) {
+  const std::vector<Expr> address = ptx::WordsOf(totals.data);
+  ptx::StoreShared(Note(), {address[0], address[1], totals.rows.end, totals.rows.end});
   ptx::Arrive(Admitted());
   ptx::Wait(Added(), turn_.parity(), thread_.barrier_timeout_ms);
   turn_.Advance();

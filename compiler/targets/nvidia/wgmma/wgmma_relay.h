@@ -14,16 +14,18 @@ class WgmmaRelay final : public tile::Relay {
   tile::Expr TakeTicket(const tile::Expr& counter) override;
 
   tile::PendingTile Multiply(const tile::Tile& operand, const tile::Matrix& held) override;
-  void Add(const tile::Tile& product, const tile::Matrix& totals) override;
+  void Add(const tile::Tile& product) override;
   tile::Tile Read(const tile::Matrix& totals, const tile::Layout& layout) override;
 
   void AwaitCount(const tile::Expr& counter, const tile::Expr& least) override;
-  void Admit() override;
+  void Admit(const tile::Matrix& totals) override;
   void PublishCount(const tile::Expr& counter, const tile::Expr& count) override;
 
  private:
   tile::Expr Admitted() const { return thread_.Mbarrier(plan_, plan_.relay_mbarrier); }
   tile::Expr Added() const { return thread_.Mbarrier(plan_, plan_.relay_mbarrier + 1); }
+  // Where to add, and how many rows. Working that out would take the consumers' registers.
+  tile::Expr Note() const { return thread_.Mbarrier(plan_, plan_.relay_mbarrier + 2); }
 
   const WgmmaPlan& plan_;
   const WgmmaThread& thread_;

@@ -115,7 +115,8 @@ LaunchShape WgmmaRoutine::Fit(const Needs& needs, const Blueprint& blueprint) co
 std::unique_ptr<tile::TileKind> WgmmaRoutine::MakeTiles(const Needs& needs,
                                                         const Blueprint& blueprint) const {
   NvidiaPrimitives& target = NvidiaPrimitives::Current();
-  const tile::Expr shared = tile::Emitter::Current().DynamicMemory(kSharedSpace);
+  // A descriptor has room for only these bits, and a block that is in no cluster has no others.
+  const tile::Expr shared = tile::Emitter::Current().DynamicMemory(kSharedSpace) & 0x3ffff;
   const Team warpgroup{target.block().member % ptx::kWarpgroupThreads, ptx::kWarpgroupThreads};
   return std::make_unique<WgmmaTiles>(
       WgmmaPlan(needs, blueprint),

@@ -186,7 +186,7 @@ PendingTile WgmmaTiles::Multiply(const Matrix& left, const Matrix& right) {
   const int columns = b.rows / plan_.blueprint.slices;
   b.address = b.address + thread_.slice(plan_) * (columns * b.panel_bytes());
   const auto sides = [&](int k) -> Products::Sides {
-    return {{DescriptorAt(a, false, k)}, DescriptorAt(b, false, k)};
+    return {DescriptorAt(a, false, k), DescriptorAt(b, false, k)};
   };
   const int steps = CeilDiv(*right.columns.end.known() * SizeOf(b.dtype), 2 * kFragment);
   return PendingTile([wait = products_.Issue({columns, a.dtype, b.dtype, false}, steps, sides, {}),
@@ -203,7 +203,7 @@ PendingTile WgmmaTiles::Product(const Matrix& left, const Matrix& right, const T
   const ptx::Wgmma shape{right.width, a.dtype, b.dtype, !right.staged_transposed(),
                          !left.staged_transposed()};
   const auto sides = [&](int k) -> Products::Sides {
-    return {{DescriptorAt(a, shape.transposes_left, k)}, DescriptorAt(b, shape.transposes_right, k)};
+    return {DescriptorAt(a, shape.transposes_left, k), DescriptorAt(b, shape.transposes_right, k)};
   };
   return PendingTile([wait = products_.Issue(shape, depth / kFragment, sides, addend.At()),
                       layout = addend.layout()] { return Tile(layout, wait()); });
@@ -216,7 +216,7 @@ Products::Wait WgmmaTiles::Issue(const Registers& left, const Matrix& right, int
   const SharedTile b = by_rows ? Staged(right).Slice(thread_.slice(plan_), plan_.blueprint.slices)
                                : SharedTile(right.data, *right.rows.end.known(), depth, right.dtype);
   const auto sides = [&](int k) -> Products::Sides {
-    return {plan_.blueprint.slices > 1 ? Registers{DescriptorAt(plan_.ExchangeAt(left[0]), false, k)}
+    return {plan_.blueprint.slices > 1 ? ptx::LeftSide(DescriptorAt(plan_.ExchangeAt(left[0]), false, k))
                                        : Registers(&left[4 * k], &left[4 * k] + 4),
             by_rows ? DescriptorAt(b, true, k) : Descriptor(b, first, k * 2 * kFragment)};
   };
