@@ -9,7 +9,10 @@ namespace {
 std::optional<std::string> WhyNotInvariant(const Attention& problem, const Blueprint& blueprint,
                                            const Target& target) {
   if (blueprint.defer != 0) return "batch_invariant takes no defer";
+  if (blueprint.fp8 != 0) return "batch_invariant takes no fp8";
   const Blueprint fixed = BatchInvariant(problem.signature, target);
+  if (blueprint.routine == fixed.routine && blueprint.slices != fixed.slices)
+    return Format("batch_invariant takes slices={}", fixed.slices);
   if (blueprint.routine == fixed.routine && blueprint.block_k == fixed.block_k &&
       blueprint.square == fixed.square && blueprint.pairs == fixed.pairs && blueprint.split == 0) {
     return std::nullopt;

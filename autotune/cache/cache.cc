@@ -18,8 +18,9 @@
 namespace jitattn {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MemoryLevel, capacity, bytes_per_second)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Peaks, flops, matrix_flops, fp8_flops, pair_flops,
-                                                core_flops, core_exps, launch_seconds, memory)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Peaks, flops, matrix_flops, fp8_flops, tf32_flops,
+                                                pair_flops, core_flops, core_exps, launch_seconds,
+                                                memory)
 
 namespace {
 

@@ -22,10 +22,10 @@ constexpr double kLaunchSeconds = 2e-6;
 constexpr auto kKnownGpus = std::to_array<GpuFacts>({
     {"sm_80", "A100 SXM 80GB", 108, 1.41e9, 128, 2048, 40e6, 2.04e12},
     {"sm_86", "RTX 3090", 82, 1.70e9, 256, 512, 6e6, 0.94e12},
-    {"sm_89", "RTX 4090", 128, 2.52e9, 256, 512, 72e6, 1.01e12},
+    {"sm_89", "RTX 4090", 128, 2.52e9, 256, 512, 72e6, 1.01e12, 2},
     {"sm_90a", "H100 SXM", 132, 1.83e9, 256, 4096, 50e6, 3.35e12, 2},
     {"sm_100", "B200", 148, 1.86e9, 256, 8192, 126e6, 8e12},
-    {"sm_120", "RTX 5090", 170, 2.41e9, 256, 512, 96e6, 1.79e12},
+    {"sm_120", "RTX 5090", 170, 2.41e9, 256, 512, 96e6, 1.79e12, 2},
     {"gfx90a", "MI250X, one die", 110, 1.7e9, 256, 1024, 8e6, 1.64e12},
     {"gfx942", "MI300X", 304, 2.1e9, 256, 2048, 256e6, 5.3e12, 2},
     {"gfx950", "MI355X", 256, 2.4e9, 256, 4096, 256e6, 8e12, 2, 32},
@@ -54,8 +54,8 @@ struct Work {
       most_pairs = std::max(most_pairs, block);
       least_pairs = std::min(least_pairs, block);
     });
-    const int multiple = padded ? 16 : 1;
-    dims = blueprint.slices * RoundUp<int>(problem.signature.head_dim, multiple) +
+    const int multiple = padded ? 16 * blueprint.slices : 1;
+    dims = RoundUp<int>(problem.signature.head_dim, multiple) +
            RoundUp<int>(problem.signature.value_dim, multiple);
   }
 
@@ -187,11 +187,13 @@ double GpuModel::MatmulEstimate(const Matmul& problem, const Blueprint& blueprin
   const double fragments =
       2.0 * (blueprint.block_q + readers * blueprint.block_n) / kSharedBytesPerCycle;
   const double fetching = 2.0 * (blueprint.block_q + blueprint.block_n) / (2 * kL2BytesPerCycle);
-  const double multiplying = blueprint.routine == RoutineId::kUnit
-                                 ? area * UnitCycles(blueprint, 1, together * blueprint.warps)
-                                 : std::max(2 * area / MatrixFlops(blueprint.routine) *
-                                                std::max(4 / (together * blueprint.warps), 1.0),
-                                            fragments);
+  const double multiplying =
+      blueprint.routine == RoutineId::kUnit
+          ? area * UnitCycles(blueprint, 1, together * blueprint.warps)
+          : std::max(2 * area * MatrixSlowdown(problem.product_dtype(), /*fast=*/false) /
+                         MatrixFlops(blueprint.routine) *
+                         std::max(4 / (together * blueprint.warps), 1.0),
+                     fragments);
   const double in_flight = together * std::max(blueprint.stages - 1, 1);
   const double step = std::max(
       blueprint.block_k * (std::max(multiplying, fetching) + 0.1 * (fragments + fetching)) +
@@ -207,9 +209,11 @@ double GpuModel::MatmulEstimate(const Matmul& problem, const Blueprint& blueprin
 
 Peaks GpuModel::NominalPeaks() const {
   const double rate = facts_.sms * facts_.hertz;
+  const int tf32_slowdown = MatrixSlowdown(DType::kF32, /*fast=*/true);
   return {.flops = facts_.fma_flops * rate,
           .matrix_flops = facts_.matrix_flops * rate,
           .fp8_flops = facts_.fp8_gain * facts_.matrix_flops * rate,
+          .tf32_flops = tf32_slowdown == 0 ? 0 : facts_.matrix_flops * rate / tf32_slowdown,
           .core_flops = facts_.fma_flops * facts_.hertz,
           .core_exps = facts_.exps * facts_.hertz,
           .launch_seconds = kLaunchSeconds,
@@ -222,9 +226,8 @@ double GpuModel::ForwardBound(const Attention& problem, const Blueprint& bluepri
   const double floor = std::max(peaks.SecondsToRead(problem.LeastBytes()), peaks.launch_seconds);
   if (problem.empty()) return floor / kPeakMargin;
   const Work work(problem, blueprint);
-  const double flops = blueprint.routine == RoutineId::kUnit
-                           ? peaks.core_flops
-                           : peaks.FlopsFor(problem.product_dtype()) / facts_.sms;
+  const double flops = blueprint.routine == RoutineId::kUnit ? peaks.core_flops
+                                                             : peaks.FlopsFor(problem) / facts_.sms;
   // Products and exponentials have their own pipes, so the slower one decides.
   const double per_pair = std::max(2 * work.dims / flops, 1 / peaks.core_exps);
   const int64_t heads = work.all.heads();

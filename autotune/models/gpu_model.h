@@ -59,6 +59,11 @@ class GpuModel : public Model {
   virtual std::vector<Blueprint> MatrixMatmuls(const MatmulSignature& signature) const = 0;
   // That this routine can reach, in an SM's cycle.
   virtual int MatrixFlops(RoutineId /*routine*/) const { return facts_.matrix_flops; }
+  // How many times as long as in 16 bits a product takes. Zero if no matrix routine takes the
+  // dtype.
+  virtual int MatrixSlowdown(DType dtype, bool /*fast*/) const {
+    return dtype == DType::kF32 ? 0 : 1;
+  }
   virtual std::vector<Blueprint> MatrixCandidates(const AttentionSignature& signature) const = 0;
   // With short blocks of queries, to be packed and split.
   virtual std::vector<Blueprint> DecodeCandidates(const AttentionSignature& signature) const = 0;

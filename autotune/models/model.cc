@@ -29,8 +29,10 @@ std::vector<Blueprint> WithSplits(const std::vector<Blueprint>& whole, const Mat
 
 }  // namespace
 
-double Peaks::FlopsFor(DType dtype) const {
-  if (dtype == DType::kF32) return flops;
+double Peaks::FlopsFor(const Problem& problem) const {
+  const DType dtype = problem.product_dtype();
+  const bool fast = problem.attention() != nullptr && problem.attention()->signature.fast;
+  if (dtype == DType::kF32) return std::max(flops, tf32_flops / (fast ? 1 : kTf32Products));
   return std::max(
       {flops, matrix_flops, IsFp8(dtype) ? fp8_flops : 0, dtype == DType::kBF16 ? pair_flops : 0});
 }
@@ -58,9 +60,8 @@ std::vector<Blueprint> Model::Candidates(const Problem& problem) const {
 std::vector<Blueprint> Model::AttentionCandidates(const Attention& problem) const {
   std::vector<Blueprint> candidates = ForwardCandidates(problem);
   if (!problem.signature.backward) return candidates;
-  std::erase_if(candidates, [](const Blueprint& each) {
-    return each.routine == RoutineId::kWgmma || each.slices > 1;
-  });
+  std::erase_if(candidates,
+                [](const Blueprint& each) { return each.routine == RoutineId::kWgmma; });
   // Only a CPU, whose values have several lanes, always has room for both gradients' sums.
   for (size_t i = 0, count = candidates.size(); i < count; ++i) {
     if (candidates[i].lanes == 1) candidates.push_back(candidates[i]);
@@ -100,7 +101,7 @@ double Model::Bound(const Problem& problem, const Blueprint& blueprint, const Pe
 }
 
 double RooflineSeconds(const Problem& problem, const Peaks& peaks) {
-  return std::max({problem.Flops() / peaks.FlopsFor(problem.product_dtype()),
+  return std::max({problem.Flops() / peaks.FlopsFor(problem),
                    peaks.SecondsToRead(problem.LeastBytes()), peaks.launch_seconds});
 }
 

@@ -17,19 +17,23 @@ struct MemoryLevel {
   double bytes_per_second = 0;
 };
 
+// So many products in TF32 make one with f32's accuracy.
+inline constexpr int kTf32Products = 3;
+
 // The most that a device was seen to do.
 struct Peaks {
   double flops = 0;         // f32 multiply-adds, each counted as two, on the whole device.
   double matrix_flops = 0;  // Likewise for f16 on matrix instructions; zero without them.
   double fp8_flops = 0;     // The most that fp8 can reach: matrix_flops, times the chip's gain.
+  double tf32_flops = 0;    // One product of f32 on matrix instructions; zero without them.
   double pair_flops = 0;    // bf16 on a CPU's dot instructions; zero without them.
   double core_flops = 0;    // f32, on one core or SM with the others idle.
   double core_exps = 0;
   double launch_seconds = 0;
   std::vector<MemoryLevel> memory;
 
-  // The peak for products of this dtype.
-  double FlopsFor(DType dtype) const;
+  // The peak for this problem's products.
+  double FlopsFor(const Problem& problem) const;
   // A lower bound for a run that is repeated, so that caches hold all that they can.
   double SecondsToRead(double bytes) const;
 };

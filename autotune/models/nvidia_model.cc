@@ -43,18 +43,29 @@ std::vector<Blueprint> WgmmaCandidates(const Target& target, const AttentionSign
   return candidates;
 }
 
-// A V too wide for one warp's registers, as in multi-head latent attention.
-std::vector<Blueprint> SlicedCandidates(const AttentionSignature& signature) {
-  constexpr int kSlices = 8;
-  if (signature.value_dim != 64 * kSlices) return {};
+Blueprint Mma(int block_q, int block_k, int warps, int stages, int slices = 1) {
+  return {.routine = RoutineId::kMma,
+          .block_q = block_q,
+          .block_k = block_k,
+          .warps = warps,
+          .stages = stages,
+          .slices = slices};
+}
+
+// For heads too wide for one warp's registers: more and more slices, until there are enough. The
+// least demanding comes last.
+std::vector<Blueprint> SlicedCandidates(const Target& target, const AttentionSignature& signature) {
+  const auto is_enough = [&](int slices) {
+    Blueprint least = Mma(16, 32, slices, 2, slices);
+    least.fused = signature.backward && slices > 1 ? 1 : 0;
+    return !target.WhyIllegal(NeedsOf(signature, least), least);
+  };
   std::vector<Blueprint> candidates;
-  for (const int block_k : {32, 16}) {
-    candidates.push_back({.routine = RoutineId::kMma,
-                          .block_q = 16,
-                          .block_k = block_k,
-                          .warps = kSlices,
-                          .stages = 2,
-                          .slices = kSlices});
+  for (int slices = 2; slices <= 8 && !is_enough(slices / 2); slices *= 2) {
+    for (int warps = 8; warps >= slices; warps /= 2) {
+      for (const int block_k : {32, 16})
+        candidates.push_back(Mma(16 * warps / slices, block_k, warps, 2, slices));
+    }
   }
   return candidates;
 }
@@ -62,44 +73,48 @@ std::vector<Blueprint> SlicedCandidates(const AttentionSignature& signature) {
 }  // namespace
 
 std::vector<Blueprint> NvidiaModel::DecodeCandidates(const AttentionSignature& signature) const {
-  std::vector<Blueprint> candidates = SlicedCandidates(signature);
+  std::vector<Blueprint> candidates;
   for (const int warps : {1, 2, 4}) {
-    candidates.push_back({.routine = RoutineId::kMma,
-                          .block_q = 16 * warps,
-                          .block_k = 32,
-                          .warps = warps,
-                          .stages = 3});
-    // Widening takes registers for each key that a warp copies.
-    if (warps == 1 && IsFp8(signature.operands[Operand::kK].dtype)) continue;
-    candidates.push_back({.routine = RoutineId::kMma,
-                          .block_q = 16 * warps,
-                          .block_k = 64,
-                          .warps = warps,
-                          .stages = 2});
+    candidates.push_back(Mma(16 * warps, 32, warps, 3));
+    // Widening on the way in takes registers for each key that a warp copies.
+    const DType k = signature.operands[Operand::kK].dtype;
+    if (warps == 1 && Info(k).specials == Specials::kSignNan) continue;
+    if (signature.operands[Operand::kQ].dtype == DType::kF32) {
+      candidates.push_back(Mma(16 * warps, 16, warps, 3));
+    } else {
+      candidates.push_back(Mma(16 * warps, 64, warps, 2));
+    }
   }
+  std::ranges::copy(SlicedCandidates(target(), signature), std::back_inserter(candidates));
   return candidates;
 }
 
 std::vector<Blueprint> NvidiaModel::MatrixCandidates(const AttentionSignature& signature) const {
+  const DType q = signature.operands[Operand::kQ].dtype;
   std::vector<Blueprint> candidates;
   if (chip_.has_wgmma()) candidates = WgmmaCandidates(target(), signature);
-  std::ranges::copy(SlicedCandidates(signature), std::back_inserter(candidates));
+  if (IsFp8(q) && chip_.has_fp8_mma()) {
+    for (Blueprint blueprint : {Mma(128, 64, 4, 2), Mma(128, 128, 8, 2), Mma(128, 64, 8, 3),
+                                Mma(64, 64, 4, 2), Mma(64, 32, 4, 3)}) {
+      blueprint.fp8 = 1;
+      candidates.push_back(blueprint);
+    }
+  }
   for (const auto& [block_q, warps] : {std::pair{128, 4}, {128, 8}, {64, 4}, {16, 1}}) {
     for (const int block_k : {64, 128, 32}) {
       for (const int stages : {2, 3}) {
         if (stages == 3 && (block_k == 128 || warps == 1)) continue;
-        candidates.push_back({.routine = RoutineId::kMma,
-                              .block_q = block_q,
-                              .block_k = block_k,
-                              .warps = warps,
-                              .stages = stages});
+        // A step in f32 is long enough to hide a fetch, and its code is several times as large.
+        if (q == DType::kF32 && (stages == 3 || block_k == 128)) continue;
+        candidates.push_back(Mma(block_q, block_k, warps, stages));
       }
     }
   }
+  std::ranges::copy(SlicedCandidates(target(), signature), std::back_inserter(candidates));
   return candidates;
 }
 
-std::vector<Blueprint> NvidiaModel::MatrixMatmuls(const MatmulSignature& /*signature*/) const {
+std::vector<Blueprint> NvidiaModel::MatrixMatmuls(const MatmulSignature& signature) const {
   struct Shape {
     int block_q, block_n, block_k, warps, stages;
   };
@@ -122,6 +137,11 @@ std::vector<Blueprint> NvidiaModel::MatrixMatmuls(const MatmulSignature& /*signa
                             {128, 128, 64, 8, 6},
                             {128, 64, 64, 8, 6}});
   }
+  if (signature[kFactorA].dtype == DType::kF32) {
+    add(RoutineId::kMma,
+        {{128, 128, 32, 4, 2}, {128, 64, 32, 4, 3}, {64, 64, 32, 4, 3}, {16, 64, 16, 1, 4}});
+    return candidates;
+  }
   add(RoutineId::kMma, {{256, 128, 64, 8, 3},
                         {256, 128, 32, 8, 4},
                         {128, 128, 64, 4, 2},
@@ -137,6 +157,12 @@ int NvidiaModel::MatrixFlops(RoutineId routine) const {
   return routine == RoutineId::kMma ? std::min(facts().matrix_flops, 2560) : facts().matrix_flops;
 }
 
+// TF32 has half the rate of f16.
+int NvidiaModel::MatrixSlowdown(DType dtype, bool fast) const {
+  if (dtype != DType::kF32) return 1;
+  return 2 * (fast ? 1 : kTf32Products);
+}
+
 GpuModel::Pipes NvidiaModel::MatrixPipes(const AttentionSignature& signature,
                                          const Blueprint& blueprint, int dims) const {
   const double rescaling =
@@ -146,10 +172,23 @@ GpuModel::Pipes NvidiaModel::MatrixPipes(const AttentionSignature& signature,
     return {1.0 * dims * SizeOf(signature.operands[Operand::kQ].dtype) / facts().matrix_flops, 0,
             softmax, (blueprint.overlap != 0 ? 0.6 : 1) * (blueprint.turns != 0 ? 0.7 : 1)};
   }
+  const DType q = signature.operands[Operand::kQ].dtype;
+  const DType k = signature.operands[Operand::kK].dtype;
+  const double rate = 1.0 * MatrixFlops(blueprint.routine) / MatrixSlowdown(q, signature.fast) *
+                      (blueprint.fp8 != 0 ? facts().fp8_gain : 1);
+  // Each warp reads and converts its own copy of K and V.
+  const double elements = 1.0 * dims / blueprint.warp_rows();
+  const double conversions = q == DType::kF32                  ? (signature.fast ? 2 : 5)
+                             : !IsFp8(k) || blueprint.fp8 != 0 ? 0
+                             : chip_.converts_fp8()            ? 1
+                                                               : 3;
+  // Each slice writes its part of a score, reads all the parts, and does the softmax again.
+  const int slices = blueprint.slices;
+  const int exchanged = slices == 1 ? 0 : slices * (slices + 1) * 4;
   // A warp's strips of 16 rows are independent, so they overlap each other as warps do.
-  return {2.0 * dims / MatrixFlops(blueprint.routine),
-          2.0 * dims / blueprint.warp_rows() / kSharedBytesPerCycle, softmax,
-          16.0 / blueprint.warp_rows()};
+  return {2.0 * dims / rate,
+          (elements * SizeOf(q == DType::kF32 ? q : k) + exchanged) / kSharedBytesPerCycle,
+          slices * softmax + elements * conversions / 128, 16.0 / blueprint.warp_rows()};
 }
 
 }  // namespace jitattn

@@ -15,6 +15,7 @@ class NvidiaModel final : public GpuModel {
   std::vector<Blueprint> DecodeCandidates(const AttentionSignature& signature) const override;
   std::vector<Blueprint> MatrixMatmuls(const MatmulSignature& signature) const override;
   int MatrixFlops(RoutineId routine) const override;
+  int MatrixSlowdown(DType dtype, bool fast) const override;
   Pipes MatrixPipes(const AttentionSignature& signature, const Blueprint& blueprint,
                     int dims) const override;
 

@@ -46,6 +46,7 @@ struct Blueprint {
   int persistent = 0;  // One block on each SM walks the work items.
   int square = 0;      // The side of an MFMA's result: 16 or 32.
   int waves = 0;       // How many warps must fit on a SIMD, which caps their registers.
+  int fp8 = 0;         // fp8 is multiplied as it is, and the weights are rounded to it.
 
   int warp_rows() const { return block_q * slices / warps; }
   // In the dot routine each warp has streams of its own, and so a group of rows of its own.
@@ -89,6 +90,7 @@ inline constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"waves", &Blueprint::waves, 0, 8, KnobInfo::kByRoutine},
     {"fused", &Blueprint::fused, 0, 1, KnobInfo::kByOperation},
     {"pairs", &Blueprint::pairs, 0, 1, KnobInfo::kByRoutine},
+    {"fp8", &Blueprint::fp8, 0, 1, KnobInfo::kByRoutine},
 });
 static_assert(sizeof(Blueprint) == (kKnobs.size() + 1) * sizeof(int), "a knob is not in kKnobs");
 

@@ -53,6 +53,7 @@ struct Needs {
   int intermediates = 0;  // Each is as wide as a step of the streams, and has a few numbers a row.
   bool gathers = false;   // Each element of one of those takes a load of its own.
   bool tiny_factors = false;  // A left side may be far too small for a fixed gain to save it.
+  bool coarse = false;        // Its products need only be as accurate as bf16's.
 
   bool calls_device_code = false;
   int argument_bytes = 0;

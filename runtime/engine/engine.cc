@@ -44,6 +44,7 @@ Engine::Engine(const jitattn_context_options& options, const EngineLimits& limit
       tuner_(cache_, kernels_, forecaster_, stats_, settings_.log),
       chooser_(settings_, kernels_, forecaster_, tuner_, stats_),
       recorder_(settings_),
+      scalar_warner_(settings_.log),
       keys_(fixed() ? FixedKeyOf : KeyOf, limits.keys),
       background_(settings_.may_start_threads) {}
 
@@ -81,6 +82,7 @@ void Engine::RunOn(Device& device, Call& call, const std::optional<Blueprint>& f
     ReadLengths(device, call, queue.stream);
   serving = Serve(std::move(serving), demand, queue.stream,
                   captured ? Patience::kIsCaptured : Patience::kTakesAStandIn);
+  if (!WritesOnlyAMap(call)) scalar_warner_.Note(demand, serving.loaded->blueprint);
   const KeyState& key = *serving.key;
   if (captured) serving.loaded->pinned = true;
   if (captured || key.seconds < key.next_step_at || WritesOnlyAMap(call))
@@ -113,8 +115,11 @@ void Engine::Launch(const Serving& serving, const Call& call, const Queue& queue
 }
 
 Serving Engine::Choose(const Demand& demand, void* stream) {
-  return Serve(keys_.FindOrAdd(demand), demand, stream,
-               demand.device.IsCapturing(stream) ? Patience::kIsCaptured : Patience::kWaits);
+  Serving serving =
+      Serve(keys_.FindOrAdd(demand), demand, stream,
+            demand.device.IsCapturing(stream) ? Patience::kIsCaptured : Patience::kWaits);
+  scalar_warner_.Note(demand, serving.loaded->blueprint);
+  return serving;
 }
 
 // A search begins with a compile in hand, and goes on whenever its share has paid for it so far.

@@ -6,6 +6,7 @@
 #include "runtime/devices/devices.h"
 #include "runtime/engine/key_table.h"
 #include "runtime/engine/recorder.h"
+#include "runtime/engine/scalar_warner.h"
 
 namespace jitattn {
 
@@ -88,6 +89,7 @@ class Engine {
   Tuner tuner_;
   Chooser chooser_;
   Recorder recorder_;
+  ScalarWarner scalar_warner_;
   KeyTable keys_;
   Background background_;  // Last, so that it stops before anything that it uses is gone.
 };

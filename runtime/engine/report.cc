@@ -43,15 +43,11 @@ Json Describe(const Activity::Key& key) {
 }
 
 Json Describe(const Peaks& peaks, bool measured) {
-  Json json = {{"measured", measured},
-               {"margin", kPeakMargin},
-               {"flops", peaks.flops},
-               {"matrix_flops", peaks.matrix_flops},
-               {"fp8_flops", peaks.fp8_flops},
-               {"core_flops", peaks.core_flops},
-               {"pair_flops", peaks.pair_flops},
-               {"core_exps", peaks.core_exps},
-               {"launch_seconds", peaks.launch_seconds}};
+  Json json = {{"measured", measured},           {"margin", kPeakMargin},
+               {"flops", peaks.flops},           {"matrix_flops", peaks.matrix_flops},
+               {"fp8_flops", peaks.fp8_flops},   {"tf32_flops", peaks.tf32_flops},
+               {"core_flops", peaks.core_flops}, {"pair_flops", peaks.pair_flops},
+               {"core_exps", peaks.core_exps},   {"launch_seconds", peaks.launch_seconds}};
   for (const MemoryLevel& level : peaks.memory) {
     json["memory"].push_back({{"capacity", level.capacity > 0 ? Json(level.capacity) : Json()},
                               {"bytes_per_second", level.bytes_per_second}});
@@ -169,7 +165,7 @@ std::string ToJson(const Benchmark& benchmark) {
                {"tflops", ran.Flops() / times.median / 1e12},
                {"arithmetic_intensity", ran.Flops() / ran.LeastBytes()},
                {"roofline_share", RooflineSeconds(ran, peaks) / times.median},
-               {"peak_flops", peaks.FlopsFor(ran.product_dtype())},
+               {"peak_flops", peaks.FlopsFor(ran)},
                {"largest_error", benchmark.accuracy.largest_error},
                {"correlation", benchmark.accuracy.correlation},
                {"peaks", Describe(peaks, benchmark.times.has_value())}});

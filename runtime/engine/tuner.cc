@@ -27,8 +27,9 @@ double ProbeSeconds(const Model& model) { return 0.4 + model.compile_seconds(); 
 double SetUpSeconds(const Problem& problem) { return problem.LeastBytes() / kSampleBytesPerSecond; }
 
 void RaiseTo(const Peaks& other, Peaks& peaks) {
-  for (double Peaks::* rate : {&Peaks::flops, &Peaks::matrix_flops, &Peaks::fp8_flops,
-                               &Peaks::pair_flops, &Peaks::core_flops, &Peaks::core_exps}) {
+  for (double Peaks::* rate :
+       {&Peaks::flops, &Peaks::matrix_flops, &Peaks::fp8_flops, &Peaks::tf32_flops,
+        &Peaks::pair_flops, &Peaks::core_flops, &Peaks::core_exps}) {
     peaks.*rate = std::max(peaks.*rate, other.*rate);
   }
   peaks.launch_seconds = std::min(peaks.launch_seconds, other.launch_seconds);

@@ -21,6 +21,7 @@ inline MatrixNeed NeedOf(const AttentionSignature& signature, Operand operand, i
 inline Needs CommonNeeds(const AttentionSignature& signature) {
   return {.aligned = signature.aligned,
           .gathers = signature.loads_for_each_score(),
+          .coarse = signature.fast,
           .calls_device_code = signature.device_code,
           .argument_bytes = sizeof(AttentionKernelArgs)};
 }

@@ -290,7 +290,7 @@ Needs BackwardNeeds(const AttentionSignature& signature, const Blueprint& bluepr
   needs.sums = fused ? std::vector{d, dv} : std::vector{std::max(d, dv)};
   needs.intermediates = 3;  // The weights, their gradient, and that of the scores.
   needs.tiny_factors = true;
-  needs.knobs = {&Blueprint::fused};
+  needs.knobs = {&Blueprint::fused, &Blueprint::slices};
   return needs;
 }
 

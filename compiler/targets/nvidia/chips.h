@@ -21,6 +21,9 @@ struct Chip {
   int blocks_per_sm;
 
   bool has_wgmma() const { return capability == 90; }
+  bool converts_fp8() const { return capability >= 89; }
+  // The others between these accept the instruction, but their fp8 peak needs a wider one.
+  bool has_fp8_mma() const { return capability == 89 || capability == 120; }
   // How many blocks of this size an SM holds at once.
   int Occupancy(int threads, int registers, int block_shared_bytes) const;
 };
@@ -28,7 +31,7 @@ struct Chip {
 inline constexpr auto kChips = std::to_array<Chip>({
     {"sm_80", 80, 78, 163 << 10, 64, 32},
     {"sm_86", 86, 78, 99 << 10, 48, 16},
-    {"sm_89", 89, 78, 99 << 10, 48, 24},
+    {"sm_89", 89, 84, 99 << 10, 48, 24},
     {"sm_90a", 90, 86, 227 << 10, 64, 32},
     {"sm_100", 100, 86, 227 << 10, 64, 32},
     {"sm_120", 120, 87, 99 << 10, 48, 24},

@@ -20,52 +20,47 @@ tile::Layout AccumulatorLayout(const Blueprint& blueprint, Axis axis, int extent
           .warps = {{Axis::kRow, blueprint.warps, blueprint.warp_rows()}}};
 }
 
-Expr SquareAddress(const SharedTile& shared, int row, int byte) {
-  const Expr lane = Primitives::Current().LaneIndex();
-  return shared.Address(lane % kFragment, lane / kFragment * kChunkBytes, row, byte);
-}
-
-Tile LoadOperand(const SharedTile& rows, const Blueprint& blueprint, Axis axis) {
-  Registers registers;
-  for (int row = 0; row < blueprint.warp_rows(); row += kFragment) {
-    for (int byte = 0; byte < rows.row_bytes; byte += 2 * kFragment) {
-      const Registers square =
-          ptx::LoadMatrices(SquareAddress(rows, row, byte), /*transpose=*/false);
-      registers.insert(registers.end(), square.begin(), square.end());
-    }
-  }
-  // A register holds what two of an accumulator's would.
-  tile::Layout layout = AccumulatorLayout(blueprint, axis, rows.row_bytes / 2);
-  layout.registers.erase(layout.registers.begin());
-  return {layout, registers};
-}
-
 Registers OperandRegisters(const Tile& left, DType dtype) {
   Registers values = left.At();
   if (!values[0].type().is_float()) return values;
   Registers packed;
+  if (IsFp8(dtype)) {
+    // A register takes a row's pair from each of two neighbouring fragments of 8 columns.
+    for (size_t square = 0; square < values.size(); square += 8) {
+      for (const size_t i : {square, square + 2}) {
+        const Expr low = ptx::Pack(values[i], values[i + 1], dtype);
+        const Expr high = ptx::Pack(values[i + 4], values[i + 5], dtype);
+        packed.push_back(Bitcast(tile::MakeVector({low, high}), tile::kI32));
+      }
+    }
+    return packed;
+  }
   for (size_t i = 0; i < values.size(); i += 2)
     packed.push_back(ptx::Pack(values[i], values[i + 1], dtype));
   return packed;
 }
 
 void StoreAccumulator(const Tile& tile, const SharedTile& to, const Expr& first_row,
-                      bool converts_fp8) {
+                      bool converts_fp8, const Expr& first_column) {
   Primitives& target = Primitives::Current();
   const Axis axis = tile.layout().lanes[0].axis;
   const int size = SizeOf(to.dtype);
   const Expr row = first_row + tile.layout().Origin(Axis::kRow, 0, target.LaneIndex());
-  const Expr byte = tile.layout().Origin(axis, 0, target.LaneIndex()) * size;
+  const Expr byte = (first_column + tile.layout().Origin(axis, 0, target.LaneIndex())) * size;
   const Registers values = tile.At();
-  for (size_t i = 0; i < values.size(); i += 2) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const tile::Position offset = tile.layout().OffsetOf(i);
+    if (offset[axis] % 2 != 0) continue;
+    tile::Position beside = offset;
+    ++beside[axis];
+    const size_t next = tile.layout().RegisterAt(beside);
     const auto code = [&](size_t n) {
       return ZeroExtend(target.Narrow(values[n], to.dtype), tile::Scalar::kI32);
     };
     const bool native =
         size == 2 || (converts_fp8 && Info(to.dtype).specials != Specials::kSignNan);
-    const Expr pair = native ? ptx::Pack(values[i], values[i + 1], to.dtype)
-                             : Cast(code(i) | code(i + 1) << 8, tile::Scalar::kI16);
-    const tile::Position offset = tile.layout().OffsetOf(i);
+    const Expr pair = native ? ptx::Pack(values[i], values[next], to.dtype)
+                             : Cast(code(i) | code(next) << 8, tile::Scalar::kI16);
     ptx::StoreShared(to.Address(row, byte, offset[Axis::kRow], offset[axis] * size), {pair});
   }
 }

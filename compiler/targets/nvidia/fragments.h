@@ -12,16 +12,12 @@ inline constexpr int kFragment = 16;  // Rows, and 16-bit columns, of a left ope
 // f32 sums. layout.h draws it.
 tile::Layout AccumulatorLayout(const Blueprint& blueprint, tile::Axis axis, int extent);
 
-// A left operand: four registers for each fragment, packed, along the depth first.
-tile::Tile LoadOperand(const SharedTile& rows, const Blueprint& blueprint, tile::Axis axis);
-// Its registers. An accumulator is rounded and packed: its lanes already hold the right elements.
+// A left operand has four registers for each fragment, along the depth first. An accumulator is
+// rounded and packed: its lanes already hold the right elements, though for fp8 in another order.
 tile::Registers OperandRegisters(const tile::Tile& left, DType dtype);
-
-// Where this lane points ldmatrix for a 16 x 16 square, whose quarters it gets down, then across.
-tile::Expr SquareAddress(const SharedTile& shared, int row, int byte);
 
 // Rounds an accumulator to the buffer's 8- or 16-bit dtype, into this warp's rows from `first_row`.
 void StoreAccumulator(const tile::Tile& tile, const SharedTile& to, const tile::Expr& first_row,
-                      bool converts_fp8);
+                      bool converts_fp8, const tile::Expr& first_column = 0);
 
 }  // namespace jitattn::nvidia

@@ -82,9 +82,9 @@ std::vector<Expr> NvidiaPrimitives::KeepMultiplying(std::vector<Expr> sums, cons
                                                     bool wide) {
   if (!wide) {
     for (size_t i = 0; i < sums.size() / 4; ++i) {
-      ptx::MultiplyAccumulate(std::span(sums).subspan(4 * i).first<4>(),
-                              std::span(factors[i % 2]).first<4>(),
-                              std::span(factors[1 - i % 2]).subspan(i % 3).first<2>(), DType::kF16);
+      ptx::MultiplyAccumulate(
+          std::span(sums).subspan(4 * i).first<4>(), std::span(factors[i % 2]).first<4>(),
+          std::span(factors[1 - i % 2]).subspan(i % 3).first<2>(), DType::kF16, DType::kF16);
     }
     return sums;
   }

@@ -62,13 +62,17 @@ Machine NvidiaTarget::machine() const {
 }
 
 std::vector<Blueprint> NvidiaTarget::SmallestMatrixRoutines() const {
-  const Blueprint plain{.routine = RoutineId::kMma, .block_q = 16, .block_k = 64, .stages = 2};
-  Blueprint shorter = plain;
-  shorter.block_k = 32;
-  Blueprint sliced = shorter;
-  sliced.warps = sliced.slices = 8;
-  sliced.block_k = 16;
-  return {plain, shorter, sliced};
+  std::vector<Blueprint> blueprints;
+  for (const auto& [slices, block_k] :
+       {std::pair{1, 64}, {1, 32}, {2, 32}, {4, 32}, {2, 16}, {4, 16}, {8, 16}}) {
+    blueprints.push_back({.routine = RoutineId::kMma,
+                          .block_q = 16,
+                          .block_k = block_k,
+                          .warps = slices,
+                          .stages = 2,
+                          .slices = slices});
+  }
+  return blueprints;
 }
 
 int NvidiaTarget::ProbeDepth(bool wide) const {

@@ -75,6 +75,18 @@ Expr Pack(const Expr& low, const Expr& high, DType dtype) {
       {IsFp8(dtype) ? tile::Type{Scalar::kI16} : kI32}, {high, low})[0];
 }
 
+std::vector<Expr> WidenE4m3(const Expr& word) {
+  const Expr pairs = Bitcast(word, {Scalar::kI16, 2});
+  const auto widen = [&](int pair) {
+    return Emit("cvt.rn.f16x2.e4m3x2 $0, $1;", {kI32}, {Lane(pairs, pair)})[0];
+  };
+  return {widen(0), widen(1)};
+}
+
+Expr MultiplyHalves(const Expr& a, const Expr& b) {
+  return Emit("mul.rn.f16x2 $0, $1, $2;", {kI32}, {a, b})[0];
+}
+
 void StoreShared(const Expr& address, const std::vector<Expr>& value) {
   std::vector<Expr> operands = {address};
   operands.insert(operands.end(), value.begin(), value.end());
@@ -85,6 +97,11 @@ void StoreShared(const Expr& address, const std::vector<Expr>& value) {
 
 std::vector<Expr> LoadSharedChunk(const Expr& address) {
   return Emit("ld.shared.v4.b32 {$0, $1, $2, $3}, [$4];", std::vector(4, kI32), {address});
+}
+
+std::vector<Expr> LoadShared(const Expr& address, int words) {
+  return Emit(words == 1 ? "ld.shared.b32 $0, [$1];" : "ld.shared.v2.b32 {$0, $1}, [$2];",
+              std::vector(words, kI32), {address});
 }
 
 void CopyAsync(const Expr& shared, const Expr& global, const Expr& present) {
@@ -102,11 +119,12 @@ std::vector<Expr> LoadMatrices(const Expr& address, bool transpose) {
 }
 
 void MultiplyAccumulate(std::span<Expr, 4> c, std::span<const Expr, 4> a,
-                        std::span<const Expr, 2> b, DType dtype) {
+                        std::span<const Expr, 2> b, DType of_a, DType of_b) {
+  const auto name = [](DType dtype) { return dtype == DType::kF32 ? "tf32" : Name(dtype); };
   const std::string text = Format(
-      "mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 "
+      "mma.sync.aligned.m16n8k{}.row.col.f32.{}.{}.f32 "
       "{{$0, $1, $2, $3}}, {{$4, $5, $6, $7}}, {{$8, $9}}, {{$10, $11, $12, $13}};",
-      Name(dtype));
+      32 / SizeOf(of_a), name(of_a), name(of_b));
   std::ranges::copy(Emit(text, std::vector(4, kF32),
                          {a[0], a[1], a[2], a[3], b[0], b[1], c[0], c[1], c[2], c[3]}),
                     c.begin());

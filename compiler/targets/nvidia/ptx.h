@@ -39,9 +39,15 @@ Expr DivideApproximately(const Expr& a, const Expr& b);
 // memory.
 Expr Pack(const Expr& low, const Expr& high, DType dtype);
 
+// The four bytes of a word, as two registers of f16. It needs Chip::converts_fp8.
+std::vector<Expr> WidenE4m3(const Expr& word);
+Expr MultiplyHalves(const Expr& a, const Expr& b);
+
 // `value` is an i16, an i32 or four i32.
 void StoreShared(const Expr& address, const std::vector<Expr>& value);
 std::vector<Expr> LoadSharedChunk(const Expr& address);
+// One word or two.
+std::vector<Expr> LoadShared(const Expr& address, int words);
 
 // Starts copying a chunk. If not `present`, it reads nothing and writes zeros.
 void CopyAsync(const Expr& shared, const Expr& global, const Expr& present);
@@ -51,8 +57,8 @@ void WaitForCopies(int groups);
 
 // Four 8 x 8 matrices of 16-bit elements; lane 8 m + r gives the address of matrix m's row r.
 std::vector<Expr> LoadMatrices(const Expr& address, bool transpose);
-// c (16 x 8, f32) += a (16 x 16) b (16 x 8).
+// c (16 x 8, f32) += a (16 x 32 bytes) b (32 bytes x 8). f32 is read as TF32.
 void MultiplyAccumulate(std::span<Expr, 4> c, std::span<const Expr, 4> a,
-                        std::span<const Expr, 2> b, DType dtype);
+                        std::span<const Expr, 2> b, DType of_a, DType of_b);
 
 }  // namespace jitattn::nvidia::ptx

@@ -68,24 +68,33 @@ void ForEachChunk(const SharedTile& shared, const Matrix& matrix, const Team& te
   }
 }
 
-constexpr int kElements = 8;  // In a chunk that has been converted.
-
+// `element` gives f32, or for a chunk of fp8, each code in an i32.
 void StoreConverted(const Expr& shared, const std::function<Expr(int)>& element, DType dtype) {
-  std::vector<Expr> words(kElements / 2);
+  const int in_a_word = 4 / SizeOf(dtype);
+  std::vector<Expr> words(kChunkBytes / 4);
   for (int i = 0; i < std::ssize(words); ++i) {
-    const Expr low = element(2 * i);
-    words[i] = ptx::Pack(low, element(2 * i + 1), dtype);
+    words[i] = element(in_a_word * i);
+    for (int j = 1; j < in_a_word; ++j) {
+      const Expr next = element(in_a_word * i + j);
+      words[i] = IsFp8(dtype) ? words[i] | next << 8 * j : ptx::Pack(words[i], next, dtype);
+    }
   }
   ptx::StoreShared(shared, words);
 }
 
 // Element by element, for rows that are strided or start off 16 bytes.
 void GatherChunk(const Chunk& chunk, DType dtype) {
-  const std::vector<tile::Variable> values = tile::MakeVariables(kElements, 0.0F);
+  const Expr zero = IsFp8(dtype) ? Expr(0) : Expr(0.0F);
+  const auto read = [&](const Expr& column) {
+    if (!IsFp8(dtype)) return chunk.global.Read(0, column);
+    return ZeroExtend(Load({tile::Scalar::kI8}, chunk.global.Address(0, column)),
+                      tile::Scalar::kI32);
+  };
+  const std::vector<tile::Variable> values = tile::MakeVariables(kChunkBytes / SizeOf(dtype), zero);
   If(chunk.has_row & (chunk.columns_left > 0), [&] {
-    for (int i = 0; i < kElements; ++i) {
-      const Expr value = chunk.global.Read(0, Min(i, chunk.columns_left - 1));
-      values[i].Set(Select(i < chunk.columns_left, value, 0.0F));
+    for (int i = 0; i < std::ssize(values); ++i) {
+      const Expr value = read(Min(i, chunk.columns_left - 1));
+      values[i].Set(Select(i < chunk.columns_left, value, zero));
     }
   });
   StoreConverted(chunk.shared, [&](int i) { return values[i].Get(); }, dtype);
@@ -98,9 +107,9 @@ class Widener {
 
   void Add(const Chunk& chunk) {
     constexpr size_t kInFlight = 16;
-    const tile::Variable bytes(int64_t{0});
-    If(chunk.has_row & (chunk.columns_left > 0),
-       [&] { bytes.Set(Load(tile::kI64, chunk.global.data)); });
+    const tile::Type type = to_ == DType::kF32 ? tile::kI32 : tile::kI64;
+    const tile::Variable bytes(Expr::Constant(type, 0));
+    If(chunk.has_row & (chunk.columns_left > 0), [&] { bytes.Set(Load(type, chunk.global.data)); });
     loaded_.emplace_back(chunk.shared, bytes.Get());
     if (loaded_.size() == kInFlight) Flush();
   }

@@ -146,11 +146,13 @@ Peaks GpuDevice::MeasurePeaks(void* stream) {
   peaks.core_flops = peaks.flops / sms;
   peaks.core_exps = rate(Probe::kExp, steps / 2, 1) / sms;
   const double fp8_gain = peaks.fp8_flops / peaks.matrix_flops;
+  const double tf32_share = peaks.tf32_flops / peaks.matrix_flops;
   peaks.matrix_flops = rate(Probe::kMatrix, steps, 1);
   if (WorkInAStep(Probe::kWideMatrix, target()) > 0) {
     peaks.matrix_flops = std::max(peaks.matrix_flops, rate(Probe::kWideMatrix, steps / 2, 1));
   }
   peaks.fp8_flops = fp8_gain * peaks.matrix_flops;
+  peaks.tf32_flops = tf32_share * peaks.matrix_flops;
   peaks.memory[0].bytes_per_second = rate(Probe::kRead, steps / 2, std::max(pieces / 32, 1));
   // Each piece once, so that none comes from L2.
   peaks.memory[1].bytes_per_second = rate(Probe::kRead, std::max(pieces / (4 * sms), 1), pieces);

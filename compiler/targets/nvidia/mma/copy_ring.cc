@@ -21,9 +21,9 @@ CopyRing::CopyRing(tile::Stream stream, const Shape& shape, const Team& team)
 std::vector<SharedTile> CopyRing::Stage(const Expr& offset) const {
   std::vector<SharedTile> tiles;
   Expr address = shape_.address + offset;
-  for (const Matrix& source : stream_.sources) {
-    tiles.push_back(SharedTile::Staging(stream_.nested ? shape_.address + offset : address, source,
-                                        stream_.block, shape_.dtype));
+  for (size_t i = 0; i < stream_.sources.size(); ++i) {
+    tiles.push_back(shape_.sources[i].Staging(stream_.nested ? shape_.address + offset : address,
+                                              stream_.sources[i], stream_.block));
     address = address + tiles.back().bytes();
   }
   return tiles;
@@ -55,7 +55,7 @@ std::vector<Matrix> CopyRing::Acquire(const Expr& first_row) {
   for (size_t i = 0; i < tiles.size(); ++i) {
     blocks.push_back(BlockOf(stream_.sources[i], first_row, stream_.block));
     blocks.back().data = tiles[i].address;
-    blocks.back().dtype = shape_.dtype;
+    blocks.back().dtype = tiles[i].dtype;
   }
   return blocks;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "compiler/targets/nvidia/shared_tile.h"
+#include <array>
+
+#include "compiler/targets/nvidia/mma/arithmetic.h"
 #include "compiler/tile/tile_kind.h"
 
 namespace jitattn::nvidia {
@@ -15,7 +17,7 @@ class CopyRing final : public tile::Channel {
     tile::Expr address;
     int stages;
     int stage_bytes;
-    DType dtype;
+    std::array<Arithmetic, 2> sources;
     bool aligned;
   };
 

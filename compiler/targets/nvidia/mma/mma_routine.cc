@@ -1,5 +1,7 @@
 #include "compiler/targets/nvidia/mma/mma_routine.h"
 
+#include <bit>
+
 #include "compiler/targets/gpu/registers.h"
 #include "compiler/targets/nvidia/fragments.h"
 #include "compiler/targets/nvidia/mma/mma_tiles.h"
@@ -10,52 +12,89 @@
 namespace jitattn::nvidia {
 namespace {
 
-constexpr int kPanelColumns = 64;
+// The formats that NVIDIA's instructions know.
+bool IsOwnFp8(DType dtype) { return dtype == DType::kE4M3 || dtype == DType::kE5M2; }
 
-int Padded(int width) { return RoundUp(width, kFragment); }
-
-MmaPlan PlanFor(const Needs& needs, const Blueprint& blueprint) {
-  const DType dtype = needs.left_side().dtype() == DType::kBF16 ? DType::kBF16 : DType::kF16;
-  const int first = Padded(needs.streams[0].width);
-  const int last = Padded(needs.streams[1].width);
-  const auto panel = [&](int columns) { return SharedTile(0, 1, columns, dtype).panel_bytes(); };
-  const bool nested = needs.nested && panel(first) == panel(last);
-  const auto can_be_staged = [](const MatrixNeed& result) {
-    return result.contiguous_rows() && result.format.bits <= 16;
-  };
-  return {
-      .dtype = dtype,
-      .aligned = needs.aligned,
-      .nested = nested,
-      .stages_output = needs.aligned && blueprint.slices == 1 &&
-                       std::ranges::all_of(needs.results, can_be_staged),
-      .stage_bytes = SharedTile::Bytes(blueprint.block_k, nested ? first : first + last, dtype)};
+// fp8 that cannot stay as it is becomes this on its way into shared memory.
+DType WideDType(const Needs& needs) {
+  return IsFp8(needs.left_side().dtype()) ? DType::kF16 : needs.left_side().dtype();
 }
 
-int SharedBytes(const Needs& needs, const Blueprint& blueprint) {
-  const MmaPlan plan = PlanFor(needs, blueprint);
+Arithmetic ArithmeticFor(const MatrixNeed& stream, const Needs& needs, const Blueprint& blueprint,
+                         const Chip& chip) {
+  const DType wide = WideDType(needs);
+  Arithmetic arithmetic{.left = wide,
+                        .staged = wide,
+                        .splits = wide == DType::kF32 && !needs.coarse,
+                        .converts_fp8 = chip.converts_fp8(),
+                        .slices = blueprint.slices};
+  if (wide == DType::kF32 || !IsOwnFp8(stream.dtype())) return arithmetic;
+  arithmetic.staged = stream.dtype();
+  const DType narrow = stream.summed == kOverRows ? DType::kE4M3 : needs.left_side().dtype();
+  arithmetic.left = blueprint.fp8 != 0 ? narrow : DType::kF16;
+  return arithmetic;
+}
+
+// Weights are at most 1, or 2^8 with `defer`. The gain takes them near the top of a format that
+// has less range than the caller's.
+float WeightGain(const Arithmetic& arithmetic, DType wide) {
+  if (IsFp8(arithmetic.left)) return 256;
+  return arithmetic.left == wide ? 1 : 128;
+}
+
+// With what passes through the ring before and after the loop.
+int RingBytes(const Needs& needs, const Blueprint& blueprint, const MmaPlan& plan) {
   int bytes = blueprint.stages * plan.stage_bytes;
-  for (const MatrixNeed& operand : needs.held) {
+  for (size_t i = 0; i < needs.held.size(); ++i) {
+    const int columns = plan.streams.at(i).Padded(needs.held[i].width);
     bytes = std::max(bytes, (blueprint.stages - 1) * plan.stage_bytes +
-                                SharedTile::Bytes(blueprint.block_q, operand.width, plan.dtype));
+                                SharedTile::Bytes(blueprint.block_q, columns, plan.held));
   }
   if (!plan.stages_output) return bytes;
-  for (const MatrixNeed& result : needs.results)
-    bytes = std::max(bytes, SharedTile::Bytes(blueprint.block_q, result.width, result.dtype()));
+  for (const MatrixNeed& result : needs.results) {
+    const int columns = plan.streams[1].Padded(result.width);
+    bytes = std::max(bytes, SharedTile::Bytes(blueprint.block_q, columns, result.dtype()));
+  }
   return bytes;
 }
 
+MmaPlan PlanFor(const Needs& needs, const Blueprint& blueprint, const Chip& chip) {
+  const std::array streams = {ArithmeticFor(needs.streams[0], needs, blueprint, chip),
+                              ArithmeticFor(needs.streams[1], needs, blueprint, chip)};
+  const auto buffer = [&](int i) {
+    return SharedTile(0, blueprint.block_k, streams[i].Padded(needs.streams[i].width),
+                      streams[i].staged);
+  };
+  const bool nested = needs.nested && buffer(0).panel_bytes() == buffer(1).panel_bytes();
+  const auto can_be_staged = [](const MatrixNeed& result) {
+    return result.contiguous_rows() && result.format.bits <= 16;
+  };
+  MmaPlan plan{.streams = streams,
+               .held = blueprint.fp8 != 0 ? needs.left_side().dtype() : WideDType(needs),
+               .weight_gain = WeightGain(streams[1], WideDType(needs)),
+               .aligned = needs.aligned,
+               .nested = nested,
+               .stages_output = needs.aligned && std::ranges::all_of(needs.results, can_be_staged),
+               .stage_bytes = buffer(0).bytes() + (nested ? 0 : buffer(1).bytes())};
+  plan.ring_bytes = RingBytes(needs, blueprint, plan);
+  return plan;
+}
+
 // Fitted to what ptxas needs without spilling.
-int Registers(const Needs& needs, const Blueprint& blueprint) {
+int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& plan) {
   constexpr int kAddresses = 30;
   constexpr int kStreamedFragments = 60;
   constexpr int kRowState = 10;
   constexpr int kPages = 8;
   constexpr int kSlice = 16;
+  constexpr int kConversion = 8;
+  constexpr int kSplitFragments = 16;
+  const auto& [first, last] = plan.streams;
   // For each strip of 16 rows.
-  int strip = 0;
-  for (const MatrixNeed& operand : needs.held) strip += Padded(operand.width) / 4;
-  for (const int width : needs.sums) strip += Padded(width) / blueprint.slices / 2;
+  int strip = first.splits ? kSplitFragments : 0;
+  for (const MatrixNeed& operand : needs.held)
+    strip += first.Padded(operand.width) / blueprint.slices * SizeOf(first.left) / 8;
+  for (const int width : needs.sums) strip += last.Padded(width) / blueprint.slices / 2;
   if (needs.intermediates > 0) {
     // Each further accumulator has a left side of its own.
     const int tiles = needs.intermediates + std::ssize(needs.sums) - 1;
@@ -63,33 +102,47 @@ int Registers(const Needs& needs, const Blueprint& blueprint) {
   }
   return blueprint.warp_rows() / kFragment * strip + kAddresses +
          (needs.streams_left_side() ? kStreamedFragments : 0) + (needs.paged() ? kPages : 0) +
-         (blueprint.slices > 1 ? kSlice : 0);
+         (blueprint.slices > 1 ? kSlice : 0) + (first.splits ? kSplitFragments : 0) +
+         (first.widens() || last.widens() ? kConversion : 0);
+}
+
+std::optional<std::string> WhyNotInFp8(const Needs& needs, const Blueprint& blueprint,
+                                       const Chip& chip) {
+  if (!chip.has_fp8_mma()) return Format("{} has no fp8 mma.sync", chip.name);
+  for (const MatrixNeed& input : needs.inputs()) {
+    if (!IsOwnFp8(input.dtype())) return Format("fp8=1 needs {} in e4m3 or e5m2", input.name);
+  }
+  if (blueprint.defer != 0) return "fp8 weights have no room for defer";
+  if (blueprint.block_k % kDepthBytes != 0) return "with fp8=1, bk must be a multiple of 32";
+  return std::nullopt;
 }
 
 }  // namespace
 
 std::optional<std::string> MmaRoutine::WhyIllegal(const Needs& needs,
                                                   const Blueprint& blueprint) const {
-  if (needs.left_side().dtype() == DType::kF32) return "tensor cores would round f32";
   if (blueprint.warp_rows() % kFragment != 0 || blueprint.block_k % kFragment != 0) {
     return "bq / warps and bk must be multiples of 16";
   }
   if (blueprint.block_n % kFragment != 0) return "bn must be a multiple of 16";
   if (blueprint.stages < 2 || blueprint.unroll != 1)
     return "it takes unroll=1 and at least 2 stages";
-  if (blueprint.slices > 1 && needs.sums[0] % (blueprint.slices * kPanelColumns) != 0) {
-    return Format("each slice of {} must be a multiple of {} columns", needs.streams.back().name,
-                  kPanelColumns);
-  }
+  if (!std::has_single_bit(static_cast<unsigned>(blueprint.slices)))
+    return "slices must be a power of two";
+  if (blueprint.slices > 1 && blueprint.warps / blueprint.slices > Strip::kMostThatExchange)
+    return Format("warps / slices must be at most {}", Strip::kMostThatExchange);
+  if (auto why = blueprint.fp8 != 0 ? WhyNotInFp8(needs, blueprint, chip_) : std::nullopt)
+    return why;
   const int limit =
       std::min(kMostRegisters, kRegistersPerSm / kWarpLanes / RoundUp(blueprint.warps, 4));
-  return WhyTooManyRegisters(Registers(needs, blueprint), limit);
+  return WhyTooManyRegisters(Registers(needs, blueprint, PlanFor(needs, blueprint, chip_)), limit);
 }
 
 LaunchShape MmaRoutine::Fit(const Needs& needs, const Blueprint& blueprint) const {
+  const MmaPlan plan = PlanFor(needs, blueprint, chip_);
   LaunchShape shape{.threads = blueprint.warps * kWarpLanes,
-                    .scratch_bytes = SharedBytes(needs, blueprint)};
-  int registers = Registers(needs, blueprint);
+                    .scratch_bytes = plan.ring_bytes + Strip::ExchangeBytes(blueprint)};
+  int registers = Registers(needs, blueprint, plan);
   // A load for each element takes as many registers again as the tile does.
   if (needs.gathers) registers += blueprint.warp_rows() * blueprint.block_k / kWarpLanes;
   // ptxas needs a few more for Blackwell.
@@ -101,7 +154,7 @@ LaunchShape MmaRoutine::Fit(const Needs& needs, const Blueprint& blueprint) cons
 
 std::unique_ptr<tile::TileKind> MmaRoutine::MakeTiles(const Needs& needs,
                                                       const Blueprint& blueprint) const {
-  return std::make_unique<MmaTiles>(PlanFor(needs, blueprint), blueprint,
+  return std::make_unique<MmaTiles>(PlanFor(needs, blueprint, chip_), blueprint,
                                     tile::Emitter::Current().DynamicMemory(kSharedSpace),
                                     GpuPrimitives::Current().block());
 }

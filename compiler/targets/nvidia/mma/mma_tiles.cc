@@ -1,13 +1,11 @@
 #include "compiler/targets/nvidia/mma/mma_tiles.h"
 
-#include "compiler/targets/nvidia/chips.h"
 #include "compiler/targets/nvidia/fragments.h"
 #include "compiler/targets/nvidia/mma/copy_ring.h"
+#include "compiler/targets/nvidia/mma/sides.h"
 #include "compiler/targets/nvidia/ptx.h"
-#include "support/integers.h"
 
 namespace jitattn::nvidia {
-namespace {
 
 using tile::Axis;
 using tile::Expr;
@@ -16,65 +14,72 @@ using tile::Primitives;
 using tile::Registers;
 using tile::Tile;
 
-// The right side's registers for 16 of the depth by 16 of the result: two for each instruction.
-Registers RightSquare(const SharedTile& right, bool sum_over_rows, int depth, int column) {
-  if (sum_over_rows) return ptx::LoadMatrices(SquareAddress(right, depth, 2 * column), true);
-  // Its quarters come across, then down, so that each instruction's pair is adjacent.
-  const Expr lane = Primitives::Current().LaneIndex();
-  return ptx::LoadMatrices(
-      right.Address(lane % 8 + lane / 16 * 8, lane / 8 % 2 * kChunkBytes, column, 2 * depth),
-      false);
-}
-
-}  // namespace
-
 MmaTiles::MmaTiles(const MmaPlan& plan, const Blueprint& blueprint, const Expr& shared,
                    const Team& block)
-    : plan_(plan), blueprint_(blueprint), shared_(shared), block_(block) {}
+    : plan_(plan),
+      blueprint_(blueprint),
+      shared_(shared),
+      block_(block),
+      strip_(blueprint, shared + plan.ring_bytes),
+      fragments_(blueprint.warp_rows() / kFragment) {}
+
+const Arithmetic& MmaTiles::ArithmeticOf(Axis axis) const {
+  return plan_.streams[axis == Axis::kColumn ? 1 : 0];
+}
 
 tile::Layout MmaTiles::ProductLayout(Axis axis, int extent) const {
   const int slices = blueprint_.slices;
-  if (slices == 1) return AccumulatorLayout(blueprint_, axis, extent);
-  // The warps of a strip share out its columns, and each works out all of any other axis.
-  const bool shared_out = axis == Axis::kColumn;
-  tile::Layout layout = AccumulatorLayout(blueprint_, axis, shared_out ? extent / slices : extent);
-  layout.warps = {{axis, slices, shared_out ? extent / slices : 0},
+  const Arithmetic& arithmetic = ArithmeticOf(axis);
+  const int granule = arithmetic.granule();
+  tile::Layout layout = AccumulatorLayout(blueprint_, axis, extent);
+  layout.warps = {{axis, slices, axis == Axis::kStream ? 0 : granule},
                   {Axis::kRow, blueprint_.warps / slices, blueprint_.warp_rows()}};
+  if (axis == Axis::kStream) return layout;
+  // Of fp8, one instruction has a square's even columns and the other its odd ones.
+  const bool alternate = IsFp8(arithmetic.staged);
+  layout.registers = {{axis, 2, alternate ? 2 : 1},
+                      {Axis::kRow, 2, 8},
+                      {axis, 2, alternate ? 1 : 8},
+                      {axis, granule / kFragment, kFragment},
+                      {axis, arithmetic.Padded(extent) / granule / slices, granule * slices},
+                      {Axis::kRow, fragments_, kFragment}};
+  layout.lanes[0].stride = alternate ? 4 : 2;
   return layout;
 }
 
-SharedTile MmaTiles::WarpBuffer(int offset, const Matrix& matrix, DType dtype) const {
-  SharedTile buffer(shared_ + offset, blueprint_.warp_rows(), matrix.MostColumns(), dtype);
-  buffer.address =
-      buffer.address + Primitives::Current().WarpIndex() / blueprint_.slices * buffer.bytes();
+SharedTile MmaTiles::StripBuffer(int offset, const Matrix& matrix, DType dtype) const {
+  SharedTile buffer(shared_ + offset, blueprint_.warp_rows(),
+                    ArithmeticOf(matrix.column_axis).Padded(matrix.MostColumns()), dtype);
+  buffer.address = buffer.address + strip_.index() * buffer.bytes();
   return buffer;
 }
 
-Matrix MmaTiles::WarpRows(const Matrix& matrix) const {
-  return BlockOf(matrix,
-                 Primitives::Current().WarpIndex() / blueprint_.slices * blueprint_.warp_rows(),
-                 blueprint_.warp_rows());
+Matrix MmaTiles::StripRows(const Matrix& matrix) const {
+  return BlockOf(matrix, strip_.index() * blueprint_.warp_rows(), blueprint_.warp_rows());
 }
 
 Tile MmaTiles::LoadOperand(const Matrix& matrix) {
   const SharedTile buffer =
-      WarpBuffer((blueprint_.stages - 1) * plan_.stage_bytes, matrix, plan_.dtype);
-  const int strip = blueprint_.slices * kWarpLanes;
-  buffer.Fill(WarpRows(matrix), plan_.aligned, {block_.member % strip, strip});
+      StripBuffer((blueprint_.stages - 1) * plan_.stage_bytes, matrix, plan_.held);
+  buffer.Fill(StripRows(matrix), plan_.aligned, strip_.team(Primitives::Current().LaneIndex()));
   ptx::CommitCopies();
   ptx::WaitForCopies(0);
-  blueprint_.slices > 1 ? ptx::SyncBlock() : ptx::SyncWarp();
-  return nvidia::LoadOperand(buffer, blueprint_, matrix.column_axis);
+  strip_.Sync();
+  const Registers held = Hold(ArithmeticOf(matrix.column_axis), buffer);
+  // Only Mma looks inside, so the layout is just a count.
+  return {tile::Layout{.registers = {{matrix.column_axis, static_cast<int>(held.size()), 1}}},
+          held};
 }
 
 void MmaTiles::Store(const Tile& tile, const Matrix& matrix) {
   if (!plan_.stages_output || matrix.dtype == DType::kF32) return Scatter(tile, matrix);
-  const SharedTile buffer = WarpBuffer(0, matrix, matrix.dtype);
+  const SharedTile buffer = StripBuffer(0, matrix, matrix.dtype);
   // Other warps may still be reading the ring.
   ptx::SyncBlock();
-  StoreAccumulator(tile, buffer, 0, /*converts_fp8=*/false);
-  ptx::SyncWarp();
-  buffer.Drain(WarpRows(matrix), {ptx::LaneAfresh(), kWarpLanes});
+  StoreAccumulator(tile, buffer, 0, /*converts_fp8=*/false,
+                   strip_.slice() * ArithmeticOf(matrix.column_axis).granule());
+  strip_.Sync();
+  buffer.Drain(StripRows(matrix), strip_.team(ptx::LaneAfresh()));
 }
 
 std::unique_ptr<tile::Channel> MmaTiles::Open(const tile::Stream& stream) {
@@ -82,7 +87,7 @@ std::unique_ptr<tile::Channel> MmaTiles::Open(const tile::Stream& stream) {
   staged.nested = plan_.nested;
   return std::make_unique<CopyRing>(
       staged,
-      CopyRing::Shape{shared_, blueprint_.stages, plan_.stage_bytes, plan_.dtype, plan_.aligned},
+      CopyRing::Shape{shared_, blueprint_.stages, plan_.stage_bytes, plan_.streams, plan_.aligned},
       block_);
 }
 
@@ -93,64 +98,35 @@ void MmaTiles::Settle() {
 
 tile::PendingTile MmaTiles::Mma(const Tile& left, const Matrix& right,
                                 const std::optional<Tile>& addend) {
-  const bool sum_over_rows = left.layout().Has(right.row_axis);
-  const int slices = sum_over_rows ? blueprint_.slices : 1;
-  SharedTile shared(right.data, blueprint_.block_k, *right.columns.end.known() / slices,
-                    right.dtype);
-  if (slices > 1)
-    shared.address = shared.address + Primitives::Current().WarpIndex() % slices * shared.bytes();
-  const int extent = sum_over_rows ? shared.row_bytes / 2 : shared.rows;
-  const Registers a = OperandRegisters(left, plan_.dtype);
-  const int depths = a.size() / 4 / (blueprint_.warp_rows() / kFragment);
-  const auto fragment = [&](int k, int m) {
-    const auto first = a.begin() + 4L * (m * depths + k);
-    return Registers(first, first + 4);
-  };
-  return MultiplyFragments(
-      fragment, shared, sum_over_rows,
-      ProductLayout(sum_over_rows ? right.column_axis : right.row_axis, slices * extent), addend);
+  const Arithmetic& arithmetic = ArithmeticOf(right.column_axis);
+  const SharedTile staged = arithmetic.Staging(right.data, right, blueprint_.block_k);
+  if (left.layout().Has(right.row_axis)) {
+    const Tile weights = plan_.weight_gain == 1 ? left : left * plan_.weight_gain;
+    return Tile(ProductLayout(right.column_axis, right.MostColumns()),
+                MultiplySides(arithmetic, AccumulatorSide(arithmetic, weights, fragments_),
+                              RightSide(arithmetic, staged, Depth::kRowsOfAnAccumulator),
+                              addend ? std::optional(addend->At()) : std::nullopt));
+  }
+  const Registers held = left.At();
+  const Registers part = MultiplySides(arithmetic, HeldSide(arithmetic, held, fragments_),
+                                       RightSide(arithmetic, staged, Depth::kColumns), {});
+  const Tile product(ProductLayout(right.row_axis, staged.rows),
+                     strip_.SumOfSlices(Unscaled(held, fragments_, part)));
+  return addend ? *addend + product : product;
 }
 
 tile::PendingTile MmaTiles::Product(const Matrix& left, const Matrix& right, const Tile& addend) {
-  const SharedTile a = SharedTile::Staging(left.data, left, blueprint_.block_k, plan_.dtype);
-  const Expr lane = Primitives::Current().LaneIndex();
-  const Expr first = Primitives::Current().WarpIndex() * blueprint_.warp_rows();
-  const auto fragment = [&](int k, int m) {
-    if (left.staged_transposed()) {
-      return ptx::LoadMatrices(a.Address(first + lane % kFragment, lane / kFragment * kChunkBytes,
-                                         m * kFragment, 2 * k * kFragment),
-                               false);
-    }
-    const Expr byte = 2 * (first + m * kFragment) + lane / 8 % 2 * kChunkBytes;
-    return ptx::LoadMatrices(a.Address(lane % 8 + lane / 16 * 8, byte, k * kFragment), true);
+  const Arithmetic& arithmetic = ArithmeticOf(right.column_axis);
+  const auto staged = [&](const Matrix& side) {
+    return arithmetic.Staging(side.data, side, blueprint_.block_k);
   };
-  return MultiplyFragments(fragment,
-                           SharedTile::Staging(right.data, right, blueprint_.block_k, plan_.dtype),
-                           !right.staged_transposed(), addend.layout(), addend);
-}
-
-Tile MmaTiles::MultiplyFragments(const std::function<Registers(int, int)>& left,
-                                 const SharedTile& right, bool sum_over_rows,
-                                 const tile::Layout& layout,
-                                 const std::optional<Tile>& addend) const {
-  const int depths = (sum_over_rows ? right.rows : right.row_bytes / 2) / kFragment;
-  const int columns = (sum_over_rows ? right.row_bytes / 2 : right.rows) / kFragment;
-  Registers c = addend ? addend->At() : Registers(layout.RegisterCount(), 0.0F);
-  std::vector<Registers> a(blueprint_.warp_rows() / kFragment);
-  for (int k = 0; k < depths; ++k) {
-    for (int m = 0; m < std::ssize(a); ++m) a[m] = left(k, m);
-    for (int n = 0; n < columns; ++n) {
-      const Registers b = RightSquare(right, sum_over_rows, k * kFragment, n * kFragment);
-      for (int m = 0; m < std::ssize(a); ++m) {
-        for (const int half : {0, 1}) {
-          ptx::MultiplyAccumulate(std::span(c).subspan(8 * (m * columns + n) + 4 * half).first<4>(),
-                                  std::span(a[m]).first<4>(),
-                                  std::span(b).subspan(2 * half).first<2>(), plan_.dtype);
-        }
-      }
-    }
-  }
-  return {layout, c};
+  const auto depth = [](const Matrix& side) {
+    return side.staged_transposed() ? Depth::kColumns : Depth::kRows;
+  };
+  const Side a = StagedLeftSide(staged(left), depth(left), strip_.index() * blueprint_.warp_rows(),
+                                fragments_);
+  const Side b = RightSide(arithmetic, staged(right), depth(right));
+  return Tile(addend.layout(), MultiplySides(arithmetic, a, b, addend.At()));
 }
 
 }  // namespace jitattn::nvidia

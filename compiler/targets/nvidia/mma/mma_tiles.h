@@ -1,24 +1,33 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "compiler/contract/blueprint.h"
-#include "compiler/targets/nvidia/shared_tile.h"
+#include "compiler/targets/nvidia/mma/arithmetic.h"
+#include "compiler/targets/nvidia/mma/strip.h"
 #include "compiler/tile/tile_kind.h"
 
 namespace jitattn::nvidia {
 
-// How the mma routine uses shared memory. A held operand waits in the ring's last stage until it is
-// in registers, and the result passes through the ring once the loop is over.
+// How the mma routine multiplies, and how it uses shared memory. A held operand waits in the ring's
+// last stage until it is in registers, and the result passes through the ring once the loop is
+// over.
 struct MmaPlan {
-  DType dtype;  // Of both sides of a product: fp8 is widened.
+  std::array<Arithmetic, 2> streams;
+  DType held;  // While it waits.
+  float weight_gain;
   bool aligned;
   bool nested;  // The last stream is read from the first one's buffer.
   bool stages_output;
   int stage_bytes;
+  int ring_bytes;  // With all that passes through it. The slices' exchange comes next.
 };
 
 // Tiles held as the fragments of mma.sync, 16 rows by 16 of the other axis at a time.
+//
+// Slices share out the streams' columns, and so those of what is held and of the sums. A product
+// that sums over columns is added up across them, which leaves each with a copy of the scores.
 class MmaTiles final : public tile::SequentialTiles {
  public:
   MmaTiles(const MmaPlan& plan, const Blueprint& blueprint, const tile::Expr& shared,
@@ -26,8 +35,12 @@ class MmaTiles final : public tile::SequentialTiles {
 
   tile::Layout ProductLayout(tile::Axis axis, int extent) const override;
   bool pads_blocks() const override { return true; }
+  float weight_gain() const override { return plan_.weight_gain; }
   bool fuses_scale() const override { return true; }
   tile::Expr StripOf(const tile::Expr& warp) const override { return warp / blueprint_.slices; }
+  std::vector<tile::Registers> FromEachSlice(const tile::Registers& values) override {
+    return strip_.FromEachSlice(values);
+  }
 
   tile::Tile LoadOperand(const tile::Matrix& matrix) override;
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
@@ -39,19 +52,18 @@ class MmaTiles final : public tile::SequentialTiles {
                             const tile::Tile& addend) override;
 
  private:
-  // `left(k, m)` is the fragment at that depth of that strip of rows.
-  tile::Tile MultiplyFragments(const std::function<tile::Registers(int, int)>& left,
-                               const SharedTile& right, bool sum_over_rows,
-                               const tile::Layout& layout,
-                               const std::optional<tile::Tile>& addend) const;
-  // This warp's part of a buffer for the whole block's rows of `matrix`.
-  SharedTile WarpBuffer(int offset, const tile::Matrix& matrix, DType dtype) const;
-  tile::Matrix WarpRows(const tile::Matrix& matrix) const;
+  // Of the stream whose columns run along this axis.
+  const Arithmetic& ArithmeticOf(tile::Axis axis) const;
+  // This strip's part of a buffer for the whole block's rows of `matrix`.
+  SharedTile StripBuffer(int offset, const tile::Matrix& matrix, DType dtype) const;
+  tile::Matrix StripRows(const tile::Matrix& matrix) const;
 
   MmaPlan plan_;
   Blueprint blueprint_;
   tile::Expr shared_;
   Team block_;
+  Strip strip_;
+  int fragments_;  // Down a strip's rows.
 };
 
 }  // namespace jitattn::nvidia
