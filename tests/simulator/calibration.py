@@ -1,13 +1,15 @@
 """Triton's kernels as the simulator's calibration: which there are, and how each is judged."""
 
 import dataclasses
+import itertools
 import re
 
 import numpy as np
 
 from simulator import triton_kernels
 from simulator.hopper_calibration import HOPPER_CASES
-from simulator.kernel_runs import UNIT_ROUNDOFF, decode, encode, launch, unchanged
+from simulator.kernel_runs import UNIT_ROUNDOFF, decode, encode, halves, launch, unchanged
+from simulator.scalar_calibration import SCALAR_CASES
 from simulator.simulated_gpu import Simulator, forms_of
 from simulator.triton_kernels import DTYPES, HEAD_DIM, QUERY_TILE, Kernel
 
@@ -32,8 +34,10 @@ class Matmul:
         """The worst error against float64, as a share of what f32 sums allow."""
         m, n, k = (70, 80, 176) if self.aligned else (70, 75, 83)
         random = np.random.default_rng(0)
-        a = encode(random.standard_normal((m, k)), self.dtype)
-        b = encode(random.standard_normal((k, n)), self.right_dtype or self.dtype)
+        a, b = random.standard_normal((m, k)), random.standard_normal((k, n))
+        if self.capability == 89:
+            a, b = halves(a), halves(b)
+        a, b = encode(a, self.dtype), encode(b, self.right_dtype or self.dtype)
         out = gpu.empty((m, n), np.float32)
         arguments = [
             gpu.upload(a.ravel()[: a.size - missing_elements]),
@@ -82,6 +86,12 @@ CASES = (
     Matmul("fp16", rows=32, columns=32, step=16, aligned=False),
     *(Attention(dtype, causal) for dtype in DTYPES for causal in (False, True)),
     Attention("fp16", False, capability=120),
+    Matmul("fp32", rows=32, columns=32, step=16),  # As three tf32 products.
+    *(
+        Matmul(left, rows=32, columns=32, transposed=True, capability=89, right_dtype=right)
+        for left, right in itertools.product(("fp8e4nv", "fp8e5"), repeat=2)
+    ),
+    *SCALAR_CASES,
 )
 
 

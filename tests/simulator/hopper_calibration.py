@@ -7,7 +7,7 @@ from gpu_kit.cuda_driver import SWIZZLES, Buffer
 
 from simulator import hopper_kernels, overlapped_attention
 from simulator.hopper_kernels import TILE
-from simulator.kernel_runs import FP8_FORMATS, UNIT_ROUNDOFF, decode, encode, launch
+from simulator.kernel_runs import FP8_FORMATS, UNIT_ROUNDOFF, decode, encode, halves, launch
 from simulator.simulated_gpu import Simulator
 from simulator.triton_kernels import Kernel
 
@@ -29,8 +29,7 @@ def _descriptors(gpu: Simulator, kernel: Kernel, *tensors: Buffer) -> list:
 
 def _operand(random: np.random.Generator, shape: tuple[int, int], dtype: str) -> np.ndarray:
     values = random.standard_normal(shape)
-    # Sums of products of halves fit in the 14 bits that fp8 sums keep.
-    return encode(np.round(2 * values) / 2 if dtype in FP8_FORMATS else values, dtype)
+    return encode(halves(values) if dtype in FP8_FORMATS else values, dtype)
 
 
 def _product_error(got: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:

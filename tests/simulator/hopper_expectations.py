@@ -5,6 +5,8 @@ from gpu_kit import probes_hopper
 from gpu_kit.probes import Probe, to_floats
 from gpu_kit.probes_hopper import PRODUCT_COLUMNS, PRODUCT_WORDS
 
+from simulator.probe_expectations import elementwise
+
 NAMES = {name for name, *_ in probes_hopper.ROWS}
 
 
@@ -87,6 +89,10 @@ def _one_block(probe: Probe, block: int, sources: np.ndarray, all_inputs: np.nda
         return _product(modifiers, sources)
     if name == "tensor":
         return _tensor_copy(probe, block, sources, all_inputs)
+    if probe.name == "bulk.store":
+        return sources[1:]
+    if probe.name == "bulk.add":
+        return [elementwise("add.ftz.f32", "f32x2", probe.sources, sources)]
     if name == "stmatrix":
         matrices = sources.astype(np.uint32).view(np.uint16).reshape(4, 8, 8)
         matrices[int(modifiers[0][1]) :] = 0
@@ -96,11 +102,12 @@ def _one_block(probe: Probe, block: int, sources: np.ndarray, all_inputs: np.nda
         return sources
     if name == "elect":
         return [[1] * 32, [0] * 32]
-    if "cp" in modifiers:
+    if "cp" in modifiers or name == "bulk":
         return sources[:, np.arange(32) ^ 1]
     return [[is_over] * 32 for is_over in (0, 1, 1, 0)]
 
 
+@np.errstate(all="ignore")
 def expected(probe: Probe, inputs: np.ndarray) -> np.ndarray:
     blocks = enumerate(np.split(inputs, inputs.shape[1] // (32 * probe.warps), axis=1))
     return np.hstack([np.array(_one_block(probe, *block, inputs), np.uint64) for block in blocks])

@@ -25,6 +25,8 @@ def encode(values: np.ndarray, dtype: str) -> np.ndarray:
         magnitudes = decode(np.arange(0x7C, dtype=np.uint8), dtype)
         bits = np.searchsorted(magnitudes, np.abs(values), "right") - 1
         return (bits + 0x80 * ((values < 0) & (bits > 0))).astype(np.uint8)
+    if dtype == "fp32":
+        return values.astype(np.float32)
     if dtype == "fp16":
         return values.astype(np.float16).view(np.uint16)
     return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
@@ -33,9 +35,16 @@ def encode(values: np.ndarray, dtype: str) -> np.ndarray:
 def decode(bits: np.ndarray, dtype: str) -> np.ndarray:
     if dtype in FP8_FORMATS:
         return torch.tensor(bits, dtype=torch.uint8).view(FP8_FORMATS[dtype]).double().numpy()
+    if dtype == "fp32":
+        return bits.astype(np.float64)
     if dtype == "fp16":
         return bits.view(np.float16).astype(np.float64)
     return (bits.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
+
+
+def halves(values: np.ndarray) -> np.ndarray:
+    """Sums of their products fit in the 14 bits that NVIDIA's fp8 sums keep."""
+    return np.round(2 * values) / 2
 
 
 def launch(gpu: Simulator, kernel: Kernel, edit: Callable, grid, arguments) -> None:

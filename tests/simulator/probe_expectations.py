@@ -228,7 +228,7 @@ def _integer_result(name, modifiers, kind, a, b=0, c=0, d=0):
     return _clamp(result, kind) if "sat" in modifiers else result
 
 
-def _elementwise(form: str, to: str, sources, inputs) -> list[int]:
+def elementwise(form: str, to: str, sources, inputs) -> list[int]:
     name, *modifiers = form.split(".")
     source = sources[0]
 
@@ -291,17 +291,23 @@ def _shuffle(mode: str, width: int, values, steps):
     return np.array(results, np.uint64).T
 
 
-def _multiply(element: str, sources):
+def _multiply(left: str, right: str, sources):
+    """A word holds `count` neighbours along k, and four lanes' words make half of the depth."""
     lane = np.arange(32)
     group, pair = lane // 4, lane % 4 * 2
-    a, b, c = np.zeros((16, 16)), np.zeros((16, 8)), np.zeros((16, 8))
-    for i in range(8):
-        values = to_floats(sources[i // 2] >> 16 * (i % 2), element)
-        a[group + 8 * (i in (2, 3, 6, 7)), pair + i % 2 + 8 * (i >= 4)] = values
+    count = {"tf32": 1, "f16": 2, "bf16": 2}.get(left, 4)
+
+    def values(word: int, i: int, element: str):
+        if element == "tf32":
+            return to_floats(sources[word] >> 13 << 13, "f32")
+        return to_floats(sources[word] >> 32 // count * i, element)
+
+    a, b, c = np.zeros((16, 8 * count)), np.zeros((8 * count, 8)), np.zeros((16, 8))
+    for half, i in np.ndindex(2, count):
+        k = (4 * half + lane % 4) * count + i
+        a[group, k], a[group + 8, k] = values(2 * half, i, left), values(2 * half + 1, i, left)
+        b[k, group] = values(4 + half, i, right)
     for i in range(4):
-        b[pair + i % 2 + 8 * (i >= 2), group] = to_floats(
-            sources[4 + i // 2] >> 16 * (i % 2), element
-        )
         c[group + 8 * (i >= 2), pair + i % 2] = to_floats(sources[6 + i], "f32")
     d = (a @ b + c).astype(np.float32).view(np.uint32)
     return [d[group + 8 * (i >= 2), pair + i % 2] for i in range(4)]
@@ -321,7 +327,7 @@ def _one_warp(probe: Probe, sources, all_inputs):
         reduce = {"add": sum, "min": min, "max": max, "xor": np.bitwise_xor.reduce}[modifiers[0]]
         return [[reduce(decode(sources[0], modifiers[1], 0, ())) % 2**32] * 32]
     if name == "mma":
-        return _multiply(modifiers[0], sources)
+        return _multiply(*modifiers, sources)
     rows = np.ascontiguousarray(sources[:4].T, np.uint32)
     if name == "ldmatrix":
         matrices = rows[np.arange(32) ^ 5].view(np.uint16).reshape(4, 8, 8)
@@ -341,14 +347,16 @@ def expected(probe: Probe, inputs: np.ndarray) -> np.ndarray:
     if name in ("shfl", "vote", "bar", "redux", "mma", "ldmatrix", "cp"):
         warps = np.split(inputs, inputs.shape[1] // 32, axis=1)
         return np.hstack([np.array(_one_warp(probe, warp, inputs), np.uint64) for warp in warps])
+    if name == "red":
+        pairs = np.split(inputs, len(probe.results))
+        sums = [elementwise("add.ftz.f32", "f32", ("f32", "f32"), pair) for pair in pairs]
+        return np.array(sums, np.uint64)
     if name == "atom":
         count = 3 if rest.startswith("cas") else 2
-        updated = _elementwise(rest, probe.results[1], probe.sources[:count], inputs[:count])
+        updated = elementwise(rest, probe.results[1], probe.sources[:count], inputs[:count])
         return np.array([inputs[0].tolist(), updated], np.uint64)
     if len(probe.results) == 1:
-        return np.array(
-            [_elementwise(probe.name, *probe.results, probe.sources, inputs)], np.uint64
-        )
+        return np.array([elementwise(probe.name, *probe.results, probe.sources, inputs)], np.uint64)
     moduli = [2 ** width_of(kind) for kind in probe.results]
     threads = (_several_results(probe.name, *values) for values in inputs.T.tolist())
     return np.array([list(map(operator.mod, results, moduli)) for results in threads], np.uint64).T

@@ -5,7 +5,9 @@ from gpu_kit.cuda_driver import DriverError
 
 from simulator.calibration import CASES, Attention, Matmul, calibrated_forms
 from simulator.kernel_runs import replacing
+from simulator.scalar_calibration import OrderedSum, ScalarOrderedSum
 
+FP8 = ("e4m3", "e5m2")
 MATMUL = Matmul("fp16")
 ATTENTION = Attention("fp16", False)
 
@@ -13,7 +15,8 @@ ATTENTION = Attention("fp16", False)
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_matches_float64(gpu, case, seed):
-    gpu.configure(f"sm_{getattr(case, 'capability', 80)}")
+    capability = getattr(case, "capability", 80)
+    gpu.configure("sm_90a" if capability == 90 else f"sm_{capability}")
     gpu.set_seed(seed)
     assert case.error(gpu) <= 1
 
@@ -48,6 +51,23 @@ def test_the_tensor_core_forms_are_calibrated():
         "cp.async.cg.shared.global",
         "cp.async.commit_group",
         "cp.async.wait_group",
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32",
+        "cvt.rna.tf32.f32",
+        *(f"mma.sync.aligned.m16n8k32.row.col.f32.{a}.{b}.f32" for a in FP8 for b in FP8),
+    }
+
+
+def test_the_conversions_atomics_and_flags_are_calibrated():
+    assert calibrated_forms() >= {
+        *(f"cvt.rn.f16x2.{element}x2" for element in FP8),
+        "mul.f16x2",
+        "red.global.gpu.relaxed.add.v2.f32",
+        "red.global.gpu.relaxed.add.v4.f32",
+        "atom.global.gpu.relaxed.add.u32",
+        "ld.acquire.gpu.global.b32",
+        "st.release.gpu.global.b32",
+        "fence.acq_rel.gpu",
+        "nanosleep.u32",
     }
 
 
@@ -68,6 +88,20 @@ WRONG_LAYOUTS = {
 @pytest.mark.parametrize("mistake", WRONG_LAYOUTS)
 def test_a_wrong_fragment_layout_gives_wrong_results(gpu, case, mistake):
     assert not case.error(gpu, WRONG_LAYOUTS[mistake]) <= 10
+
+
+@pytest.mark.parametrize("mistake", ["a1 and a2 swapped", "b0 and b1 swapped"])
+@pytest.mark.parametrize("dtype", ["fp32", "fp8e4nv"])
+def test_a_wrong_layout_of_tf32_or_fp8_gives_wrong_results(gpu, dtype, mistake):
+    gpu.configure("sm_89")
+    case = next(case for case in CASES if isinstance(case, Matmul) and case.dtype == dtype)
+    assert not case.error(gpu, WRONG_LAYOUTS[mistake]) <= 10
+
+
+@pytest.mark.parametrize("case", [OrderedSum(256), ScalarOrderedSum()], ids=str)
+def test_a_flag_that_is_never_released_is_a_deadlock(hopper, case):
+    with pytest.raises(DriverError, match=r"\ndeadlock: address .* stays 0x0.*\n.*acquire"):
+        case.error(hopper, replacing(r"(@%p\d+ )?(atom|st)\S*\.release[^;]*;", ""))
 
 
 @pytest.mark.parametrize("seed", range(4))

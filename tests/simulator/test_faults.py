@@ -221,6 +221,33 @@ def test_deadlock(gpu, body):
         gpu.run(body, threads=64)
 
 
+POLLS = [
+    "ld.acquire.gpu.global.u32 r2, [data+2048];",
+    "ld.volatile.global.u32 r2, [data+2048];",
+    "atom.global.cas.b32 r2, [data+2048], 7, 8;",
+]
+
+
+@pytest.mark.parametrize("poll", POLLS)
+@pytest.mark.parametrize("pause", ["nanosleep.u32 20;", "bar.sync 0;"])
+def test_a_spin_on_a_flag_that_nothing_sets_is_a_deadlock(gpu, poll, pause):
+    body = f"""mov.u32 r2, 0; setp.eq.u32 p1, tid, 0; @!p1 bra others;
+    again: @p1 {poll} {pause} setp.eq.u32 p0, r2, 0; @p0 bra again;
+    others: bar.sync 0;"""
+    if "bar" in pause:  # Every warp goes round.
+        body = body.replace("@!p1 bra others;", "")
+    with pytest.raises(DriverError, match=r"\ndeadlock: .*address 0x\w+ stays 0x0"):
+        gpu.run(body, threads=64)
+
+
+def test_warps_may_take_turns_through_a_flag_for_any_time(gpu):
+    body = f"""shr.u32 r0, tid, 5;
+    again: {POLLS[0]} setp.ne.u32 p0, r2, r0; @p0 bra again;
+    add.u32 r1, r0, 1; st.release.gpu.global.u32 [data+2048], r1;
+    add.u32 r0, r0, 2; setp.lt.u32 p0, r0, 80000; @p0 bra again; {STORE}"""
+    assert gpu.run(body, threads=64)[::32] == [79998, 79999]
+
+
 def test_the_seed_decides_the_order_of_warps(gpu):
     def order(seed: int):
         gpu.set_seed(seed)

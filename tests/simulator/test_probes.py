@@ -39,6 +39,42 @@ def test_nvidias_assembler_accepts_the_probes(tmp_path, target):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+def test_tanh_is_as_wrong_as_the_isa_allows_in_both_directions(gpu):
+    probe = BY_NAME["tanh.approx.f32"]
+    x, got = (
+        probes.to_floats(bits[0], "f32")
+        for bits in (probes.inputs_of(probe), probes.run(gpu, probe))
+    )
+    assert np.abs(got[~np.isnan(x)]).max() == 1
+    special = np.isinf(x) | (np.abs(x) < 2.0**-126)
+    assert np.array_equal(got[special], np.tanh(x[special]))
+    ordinary = np.isfinite(x) & ~special
+    errors = (got[ordinary] / np.tanh(x[ordinary]) - 1) * 2**11
+    assert np.abs(errors).max() <= 1
+    unsaturated = errors[np.abs(x[ordinary]) < 4]
+    assert np.abs(unsaturated).min() > 0.99
+    assert 0.4 < np.mean(unsaturated > 0) < 0.6
+
+
+@pytest.mark.parametrize(
+    ("shape", "element", "ones", "addend", "wanted"),
+    [
+        ("m16n8k8", "tf32", 0x3F800000, 2.0**24, 2.0**24 + 8),
+        ("m16n8k8", "tf32", 0x3F800000, 2.0**25, 2.0**25),
+        ("m16n8k8", "tf32", 0x3F800000, 2.0**24 - 1, 2.0**24 + 6),
+        ("m16n8k32", "e4m3", 0x38383838, 2.0**13, 2.0**13 + 32),
+        ("m16n8k32", "e4m3", 0x38383838, 2.0**14, 2.0**14),
+    ],
+)
+def test_tf32_and_fp8_sums_drop_low_bits(gpu, shape, element, ones, addend, wanted):
+    gpu.configure("sm_89")
+    body = f"""mov.b32 r0, {ones}; mov.f32 r1, {addend};
+    mma.sync.aligned.{shape}.row.col.f32.{element}.{element}.f32
+      {{r2, r3, r4, r5}}, {{r0, r0, r0, r0}}, {{r0, r0}}, {{r1, r1, r1, r1}};
+    st.global.b32 [own], r2;"""
+    assert set(np.uint32(gpu.run(body, target="sm_89")).view(np.float32)) == {wanted}
+
+
 def test_a_probe_for_one_chip_runs_on_no_later_one():
     chips = (80, 90, 100)
     assert [BY_NAME["setmaxnreg"].runs_on(chip) for chip in chips] == [False, True, False]

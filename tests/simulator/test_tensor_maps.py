@@ -169,6 +169,33 @@ def test_a_store_frees_its_source_at_a_wait_and_lands_only_at_a_full_one(hopper)
         run(".read 1")
 
 
+ADD = "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32"
+RUN = "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (f"{ADD} [data], [smem], 24;", "illegal-operand: a bulk copy of 24 bytes"),
+        (f"{ADD} [data+8], [smem], 16;", "misaligned: write .*global"),
+        (f"{ADD} [data], [smem+8], 16;", "misaligned: read .*shared"),
+        (f"{ADD} [data+4080], [smem], 32;", "out-of-bounds: write .*global"),
+        (f"{ADD} [data], [smem], 16;", "unfinished-copy: the block ends"),
+        (f"st.shared.u32 [smem], 7; {ADD} [data], [smem], 16;", "missing-fence"),
+        (f"{RUN} [smem+4080], [data], 32, [smem];", "out-of-bounds: write .*shared"),
+        (f"{RUN} [smem+16], [data], 32, [smem]; ld.shared.u32 r0, [smem+44];", "unfinished-copy"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_copy_without_a_map_is_reported(hopper, body, message):
+    with pytest.raises(DriverError, match=message):
+        hopper.run(
+            f"mbarrier.init.shared.b64 [smem], 1; {body}" if RUN in body else body,
+            1,
+            target="sm_90a",
+        )
+
+
 def test_llvm_passes_maps_inside_a_grid_constant_struct(hopper):
     assembly = "{ .reg .pred p0; " + " ".join(copy_rows("$0", "$1", "0, $2").split()) + " }"
     program = f"""

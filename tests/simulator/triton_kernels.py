@@ -26,6 +26,7 @@ def _matmul(
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
     TRANSPOSED: tl.constexpr,
+    PRECISION: tl.constexpr,
 ):
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
@@ -36,7 +37,7 @@ def _matmul(
         left = tl.load(a + rows * k + across, (rows < m) & (across < k), 0.0)
         offsets = columns * k + down if TRANSPOSED else down * n + columns
         right = tl.load(b + offsets, (down < k) & (columns < n), 0.0)
-        total = tl.dot(left, right, total)
+        total = tl.dot(left, right, total, input_precision=PRECISION)
     tl.store(c + rows * n + columns, total, (rows < m) & (columns < n))
 
 
@@ -136,6 +137,7 @@ def matmul(
     """c[m, n] = a[m, k] @ b[k, n], with c in f32. If `aligned`, 16 divides n and k."""
     pointers = {"a": f"*{dtype}", "b": f"*{right_dtype or dtype}", "c": "*fp32"}
     constants = {"ROWS": rows, "COLUMNS": columns, "STEP": step, "TRANSPOSED": transposed}
+    constants["PRECISION"] = "tf32x3" if dtype == "fp32" else None
     multiples = "abcnk" if aligned else "abc"
     options = {"num_warps": warps, "num_stages": 3} | _amd_options(tile)
     signature = pointers | dict.fromkeys("mnk", "i32")
@@ -163,3 +165,35 @@ def convert(source: str, result: str, capability: str) -> Kernel:
     """256 elements for each block."""
     signature = {"source": f"*{source}", "result": f"*{result}"}
     return compile_kernel(_convert, signature, {"COUNT": 256}, signature, capability, num_warps=1)
+
+
+@triton.jit
+def _widen(source, scales, result, COUNT: tl.constexpr):
+    at = tl.arange(0, COUNT)
+    tl.store(result + at, tl.load(source + at).to(tl.float16) * tl.load(scales + at))
+
+
+@functools.cache
+def widen(dtype: str) -> Kernel:
+    """256 fp8 elements, each times its own f16 scale."""
+    signature = {"source": f"*{dtype}", "scales": "*fp16", "result": "*fp16"}
+    return compile_kernel(_widen, signature, {"COUNT": 256}, signature, 89, num_warps=1)
+
+
+@triton.jit
+def _ordered_sum(parts, total, counters, COUNT: tl.constexpr):
+    ticket = tl.atomic_add(counters, 1, sem="relaxed")
+    at = tl.arange(0, COUNT)
+    part = tl.load(parts + ticket * COUNT + at)
+    while tl.atomic_add(counters + 1, 0, sem="acquire") != ticket:
+        pass
+    tl.atomic_add(total + at, part, sem="relaxed")
+    tl.debug_barrier()
+    tl.atomic_xchg(counters + 1, ticket + 1, sem="release")
+
+
+@functools.cache
+def ordered_sum(count: int) -> Kernel:
+    """Each block of two warps takes a ticket, and adds that part to the total in its turn."""
+    signature = {"parts": "*fp32", "total": "*fp32", "counters": "*i32"}
+    return compile_kernel(_ordered_sum, signature, {"COUNT": count}, signature, 90, num_warps=2)

@@ -50,6 +50,7 @@ class Probe:
     scratch_bytes: int = 1024
     attributes: str = ""
     tensor: TensorView | None = None
+    isa: str = "8.1"  # The oldest that has it, so that old drivers load the rest.
 
     @property
     def target(self) -> str:
@@ -189,7 +190,7 @@ def _entry(probe: Probe, name: str) -> str:
 def ptx_of(probes: Sequence[Probe]) -> str:
     """A module with the entries `probe0`, `probe1`, ..."""
     newest = max(probes, key=lambda probe: (probe.capability, probe.is_specific))
-    version = "8.8" if newest.capability >= 100 else "8.1"
+    version = "8.8" if newest.capability >= 100 else max(probe.isa for probe in probes)
     entries = (_entry(probe, f"probe{index}") for index, probe in enumerate(probes))
     return f".version {version}\n.target {newest.target}\n.address_size 64\n{''.join(entries)}"
 
@@ -330,7 +331,8 @@ def _float_probes() -> Iterator[Probe]:
     yield from _simple("div.full div.approx", "f32", "T = T T", **close)
     yield from _simple("lg2.approx", "f32", "T = T", relative=2.0**-21, absolute=2.0**-22)
     yield from _simple("sin.approx cos.approx", "f32", "T = tame_T", absolute=2.0**-14)
-    yield from _simple("tanh.approx", "f32", "T = T", relative=2.0**-11)
+    # A GPU and the simulator may each be wrong by 2^-11, in opposite directions.
+    yield from _simple("tanh.approx", "f32", "T = T", relative=2.0**-10)
     half = {"relative": 2.0**-9, "absolute": 2.0**-24}
     yield from _simple("ex2.approx tanh.approx", "f16x2", "T = tame_T", **half)
 
@@ -377,6 +379,41 @@ def _warp_probes() -> Iterator[Probe]:
         yield _probe(f"redux.{form}", body, f"{form[-3:]} = {form[-3:]}")
 
 
+def _product_probes() -> Iterator[Probe]:
+    def product(depth: int, a: str, b: str, first: str = "", **options: Any) -> Probe:
+        operands = [range(4), range(4, 6), range(6, 10)]
+        body = f"""{first} mma.sync.aligned.m16n8k{depth}.row.col.f32.{a}.{b}.f32
+    {registers("d", range(4))}, {", ".join(registers("a", indices) for indices in operands)};"""
+        left, right = ("tame_f32 " if depth == 8 else f"tame_{x}x{depth // 8} " for x in (a, b))
+        signature = f"f32 f32 f32 f32 = {left * 4} {right * 2} {'tame_f32 ' * 4}"
+        return _probe(f"mma.{a}.{b}", body, signature, **options)
+
+    yield product(16, "f16", "f16")
+    yield product(16, "bf16", "bf16")
+    # Rounding these low bits, or keeping them, would change every product.
+    yield product(8, "tf32", "tf32", " ".join(f"or.b32 a{i}, a{i}, 0x1fff;" for i in range(6)))
+    for a, b in itertools.product(("e4m3", "e5m2"), repeat=2):
+        yield product(32, a, b, capability=89, isa="8.4")
+
+
+def _global_atomic_probes() -> Iterator[Probe]:
+    """Each works on the thread's own results, or in a vector's case on its own sources."""
+    body = """st.release.gpu.global.b32 [out], a0; fence.acq_rel.gpu; nanosleep.u32 20;
+  atom.relaxed.gpu.global.add.u32 d0, [out], a1; ld.acquire.gpu.global.b32 d1, [out];"""
+    yield _probe("atom.add.global.u32", body, "u32 u32 = u32 u32")
+    body = """st.global.b32 [out], a0; atom.global.add.f32 d0, [out], a1;
+  ld.relaxed.gpu.global.b32 d1, [out];"""
+    yield _probe("atom.add.global.ftz.f32", body, "f32 f32 = f32 f32")
+    for count in 2, 4:
+        # Two threads' sources are 16 bytes, so the odd one takes those of the next source.
+        olds, addends = (registers("a", range(first, 2 * count, 2)) for first in (0, 1))
+        body = f"""bar.sync 0; and.b32 t0, lane, 1; mad.wide.u32 w0, t0, {8 * THREADS - 8}, in;
+  st.global.v{count}.b32 [w0], {olds}; red.relaxed.gpu.global.add.v{count}.f32 [w0], {addends};
+  ld.relaxed.gpu.global.v{count}.b32 {registers("d", range(count))}, [w0];"""
+        signature = f"{'f32 ' * count}= {'f32 ' * 2 * count}"
+        yield _probe(f"red.v{count}", body, signature, capability=90)
+
+
 def _memory_probes() -> Iterator[Probe]:
     own_row = "mov.u32 t0, scratch; mad.lo.u32 t0, lane, 16, t0;"
     fill = f"{own_row} st.shared.v4.b32 [t0], {registers('a', range(4))}; bar.sync 0;"
@@ -388,12 +425,6 @@ def _memory_probes() -> Iterator[Probe]:
         body = f"""{fill} xor.b32 t1, lane, 5; mov.u32 t0, scratch; mad.lo.u32 t0, t1, 16, t0;
   ldmatrix.sync.aligned.m8n8.x{count}{suffix}.shared.b16 {registers("d", range(count))}, [t0];"""
         yield _probe(f"ldmatrix.x{count}{suffix}", body, f"{'b32 ' * count}= {four}")
-    for element in "f16", "bf16":
-        operands = [range(4), range(4, 6), range(6, 10)]
-        body = f"""mma.sync.aligned.m16n8k16.row.col.f32.{element}.{element}.f32
-    {registers("d", range(4))}, {", ".join(registers("a", indices) for indices in operands)};"""
-        signature = f"f32 f32 f32 f32 = {f'tame_{element}x2 ' * 6} {'tame_f32 ' * 4}"
-        yield _probe(f"mma.{element}", body, signature)
     for cache, size in ("ca", 4), ("ca", 8), ("ca", 16), ("cg", 16):
         # Lane L copies from byte 16 * L of the inputs, and reads a4 % (size + 1) bytes there.
         body = f"""{fill} mad.wide.u32 w0, lane, 16, inputs; rem.u32 t1, a4, {size + 1};
@@ -419,5 +450,7 @@ PROBES = (
     *_conversion_probes(),
     *_warp_probes(),
     *_memory_probes(),
+    *_global_atomic_probes(),
+    *_product_probes(),
     *(_probe(name, body, kinds, **options) for name, body, kinds, options in probes_hopper.ROWS),
 )

@@ -113,6 +113,25 @@ def _tensor_copy_probes() -> Iterator[Row]:
         yield f"tensor.store.{span}", body, signature, {"capability": 90, "tensor": view}
 
 
+def _bulk_copy_probes() -> Iterator[Row]:
+    """A block's first sources are a run of 256 bytes, and each lane has 8 of them."""
+    first = "mad.wide.s32 w0, lane, -8, in; mov.u32 t0, scratch; mad.lo.u32 t0, lane, 8, t0;"
+    body = f"""{first} {_initialize("scratch+512", 1)} fence.proxy.async; griddepcontrol.wait;
+  @q mbarrier.arrive.expect_tx.shared.b64 _, [scratch+512], 256;
+  @q cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes
+    [scratch], [w0], 256, [scratch+512];
+  {_spin("try_wait.parity.shared.b64 q, [scratch+512], 0")}
+  xor.b32 t0, t0, 8; ld.shared.b64 d0, [t0]; griddepcontrol.launch_dependents;"""
+    yield "bulk.load", body, "b64 = b64", {"capability": 90}
+    store = "async.bulk.global.shared::cta.bulk_group"
+    for name, form in ("store", f"cp.{store}"), ("add", f"cp.reduce.{store}.add.f32"):
+        body = f"""{first} st.shared.b64 [t0], a1; fence.proxy.async; bar.sync 0;
+  setp.eq.u32 q, lane, 0; @q {form} [w0], [scratch], 256;
+  cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; fence.proxy.async; bar.sync 0;
+  ld.volatile.global.b64 d0, [in];"""
+        yield f"bulk.{name}", body, "f32x2 = f32x2 f32x2", {"capability": 90}
+
+
 def descriptor_fields(span: int, is_mn_major: bool) -> tuple[int, int, int]:
     """The start within a tile, and the leading and stride byte offsets."""
     if span == 16:
@@ -166,4 +185,10 @@ def _product_probes() -> Iterator[Row]:
     yield _product("e4m3.e4m3", 128, "large")
 
 
-ROWS = (*_barrier_probes(), *_store_matrix_probes(), *_tensor_copy_probes(), *_product_probes())
+ROWS = (
+    *_barrier_probes(),
+    *_store_matrix_probes(),
+    *_tensor_copy_probes(),
+    *_bulk_copy_probes(),
+    *_product_probes(),
+)

@@ -37,6 +37,7 @@ add_library(jitattn_sim_ptx STATIC
   ptx/launch.cc
   ptx/mbarriers.cc
   ptx/memory_access.cc
+  ptx/memory_polls.cc
   ptx/module.cc
   ptx/tensor_box.cc
   ptx/text/lexer.cc

@@ -17,8 +17,11 @@ namespace {
 // A warp that polls memory must let the others run.
 constexpr uint64_t kJumpsPerTurn = 4096;
 
-// Rounds in which every warp polls in vain and no mbarrier changes. A bounded spin may need a few.
+// Rounds in which every warp polls in vain and nothing changes. A bounded spin may need a few.
 constexpr int kMaxIdleRounds = 1 << 14;
+
+// A spin on memory has no idle round if the other warps go round with it, through barriers.
+constexpr uint64_t kMaxRepeatedPolls = 1 << 18;
 
 void Fill(Warp& warp, Register reg, uint64_t value) {
   if (reg.bits == 1) {
@@ -60,6 +63,7 @@ class GridRunner {
     block_.shared.StartBlock();
     block_.barriers.StartBlock(warp_count_);
     block_.mbarriers.StartBlock();
+    block_.polls.StartBlock();
     block_.warpgroups.StartBlock(warp_count_, kernel_.entry_registers);
     for (Warp& warp : warps_) Restart(warp);
     for (int idle_rounds = 0;;) {
@@ -69,10 +73,10 @@ class GridRunner {
       }
       if (ready_.empty()) break;
       std::ranges::shuffle(ready_, random_);
-      const uint64_t changes = block_.mbarriers.changes();
+      const uint64_t changes = Changes();
       for (Warp* warp : ready_) RunTurn(*warp);
-      const bool is_idle = changes == block_.mbarriers.changes() &&
-                           std::ranges::all_of(ready_, &Warp::has_polled_in_vain);
+      const bool is_idle =
+          changes == Changes() && std::ranges::all_of(ready_, &Warp::has_polled_in_vain);
       idle_rounds = is_idle ? idle_rounds + 1 : 0;
       if (idle_rounds > kMaxIdleRounds) ReportStuckWarps();
     }
@@ -81,6 +85,17 @@ class GridRunner {
   }
 
  private:
+  uint64_t Changes() const { return block_.mbarriers.changes() + block_.polls.changes(); }
+
+  std::string DescribeWait(const Warp& warp) const {
+    if (warp.has_polled_in_vain) {
+      return block_.polls.IsAtPoll(warp) ? block_.polls.DescribeWait(warp)
+                                         : block_.mbarriers.DescribeWait(warp);
+    }
+    return block_.warpgroups.IsWaiting(warp) ? "no other warp frees enough registers"
+                                             : "no other warp can reach this barrier";
+  }
+
   // Any of them may be the cause, so the report lists those that wait somewhere else too.
   [[noreturn]] void ReportStuckWarps() const {
     const Warp* first = nullptr;
@@ -88,10 +103,7 @@ class GridRunner {
     std::set<uint32_t> places;
     for (const Warp& warp : warps_) {
       if (warp.live == 0 || !places.insert(warp.pc).second) continue;
-      const std::string reason = warp.has_polled_in_vain ? block_.mbarriers.DescribeWait(warp)
-                                 : block_.warpgroups.IsWaiting(warp)
-                                     ? "no other warp frees enough registers"
-                                     : "no other warp can reach this barrier";
+      const std::string reason = DescribeWait(warp);
       if (first == nullptr) {
         first = &warp;
         message = reason;
@@ -194,6 +206,7 @@ class GridRunner {
     } catch (const Fault& fault) {
       Report(warp, fault);
     }
+    if (block_.polls.RepeatsOf(warp) > kMaxRepeatedPolls) ReportDeadlock(warp, DescribeWait(warp));
     if (warp.live != 0 && warp.jumps > schedule_.max_jumps) {
       ReportDeadlock(warp, "still running after " + std::to_string(warp.jumps) + " branches");
     }

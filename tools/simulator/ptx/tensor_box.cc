@@ -1,8 +1,11 @@
 #include "tools/simulator/ptx/tensor_box.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <format>
 
+#include "tools/simulator/core/minifloat.h"
 #include "tools/simulator/ptx/memory_access.h"
 #include "tools/simulator/ptx/swizzle.h"
 
@@ -61,6 +64,29 @@ std::optional<uint64_t> RowAddress(const BoxRequest& request, uint32_t row) {
   return address;
 }
 
+void CountBytes(const TensorBox& box, uint64_t moved, bool is_store, Counters& counters) {
+  counters.ideal_global_sectors += (moved + kSectorBytes - 1) / kSectorBytes;
+  (is_store ? counters.global_bytes_written : counters.global_bytes_read) += moved;
+  (is_store ? counters.shared_bytes_read : counters.shared_bytes_written) += box.bytes();
+}
+
+uint64_t SectorsOf(uint64_t begin, uint64_t end) {
+  return (end - 1) / kSectorBytes - begin / kSectorBytes + 1;
+}
+
+// Like every f32 atomic in global memory, it flushes subnormals.
+void AddFloats(const std::byte* addends, uint32_t bytes, std::byte* sums) {
+  auto flush = [](uint32_t bits) { return std::bit_cast<float>(FlushSubnormal(bits, kFloat32)); };
+  for (uint32_t at = 0; at < bytes; at += sizeof(float)) {
+    uint32_t addend;
+    uint32_t old;
+    std::memcpy(&addend, addends + at, sizeof addend);
+    std::memcpy(&old, sums + at, sizeof old);
+    const float sum = flush(std::bit_cast<uint32_t>(flush(old) + flush(addend)));
+    std::memcpy(sums + at, &sum, sizeof sum);
+  }
+}
+
 }  // namespace
 
 TensorBox LocateBox(const BoxRequest& request, const AddressSpace& global, Counters& counters) {
@@ -93,12 +119,24 @@ TensorBox LocateBox(const BoxRequest& request, const AddressSpace& global, Count
           data + (at - begin), static_cast<uint32_t>(std::min<int64_t>(end - at, kChunkBytes))};
     }
     moved += end - begin;
-    counters.global_sectors +=
-        (*address + end - 1) / kSectorBytes - (*address + begin) / kSectorBytes + 1;
+    counters.global_sectors += SectorsOf(*address + begin, *address + end);
   }
-  counters.ideal_global_sectors += (moved + kSectorBytes - 1) / kSectorBytes;
-  (request.is_store ? counters.global_bytes_written : counters.global_bytes_read) += moved;
-  (request.is_store ? counters.shared_bytes_read : counters.shared_bytes_written) += box.bytes();
+  CountBytes(box, moved, request.is_store, counters);
+  return box;
+}
+
+TensorBox LocateRun(const RunRequest& request, const AddressSpace& global, Counters& counters) {
+  const auto [address, shared_address, bytes, is_store, lane] = request;
+  if (bytes == 0 || bytes % kChunkBytes != 0) {
+    throw Fault(FaultKind::kIllegalOperand, lane,
+                std::format("a bulk copy of {} bytes; use a positive multiple of 16", bytes));
+  }
+  std::byte* data = GlobalCursor(global).Locate(address, bytes, kChunkBytes, is_store, lane);
+  TensorBox box{shared_address};
+  for (uint32_t at = 0; at < bytes; at += kChunkBytes)
+    box.chunks.push_back({data + at, kChunkBytes});
+  counters.global_sectors += SectorsOf(address, address + bytes);
+  CountBytes(box, bytes, is_store, counters);
   return box;
 }
 
@@ -112,7 +150,12 @@ void TensorLoad::Land(std::byte* shared) const {
 
 void TensorStore::Land() const {
   for (size_t i = 0; i < box.chunks.size(); ++i) {
-    std::copy_n(&data[i * kChunkBytes], box.chunks[i].bytes, box.chunks[i].global);
+    const TensorBox::Chunk& chunk = box.chunks[i];
+    if (adds_floats) {
+      AddFloats(&data[i * kChunkBytes], chunk.bytes, chunk.global);
+    } else {
+      std::copy_n(&data[i * kChunkBytes], chunk.bytes, chunk.global);
+    }
   }
 }
 

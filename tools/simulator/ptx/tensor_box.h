@@ -1,4 +1,4 @@
-// Tensor maps, and the boxes that tensor copies move.
+// Tensor maps, and the boxes that bulk copies move.
 
 #pragma once
 
@@ -60,6 +60,17 @@ struct BoxRequest {
 // Checks the request and the global addresses, and counts the traffic.
 TensorBox LocateBox(const BoxRequest& request, const AddressSpace& global, Counters& counters);
 
+struct RunRequest {
+  uint64_t global_address;
+  uint32_t shared_address;
+  uint32_t bytes;
+  bool is_store;
+  int lane;
+};
+
+// The same for a bulk copy with no tensor map, whose box is one run of bytes.
+TensorBox LocateRun(const RunRequest& request, const AddressSpace& global, Counters& counters);
+
 struct TensorLoad {
   TensorBox box;
   Accessor who;
@@ -72,6 +83,7 @@ struct TensorStore {
   TensorBox box;
   Accessor who;
   uint32_t group;
+  bool adds_floats;
   std::vector<std::byte> data;
   bool has_read = false;  // Its shared memory is free, though global memory may not have the data.
 

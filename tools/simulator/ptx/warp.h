@@ -15,6 +15,7 @@
 #include "tools/simulator/ptx/barriers.h"
 #include "tools/simulator/ptx/kernel.h"
 #include "tools/simulator/ptx/mbarriers.h"
+#include "tools/simulator/ptx/memory_polls.h"
 #include "tools/simulator/ptx/tensor_box.h"
 #include "tools/simulator/ptx/warpgroups.h"
 #include "tools/simulator/ptx/wgmma_state.h"
@@ -32,6 +33,7 @@ struct Block {
   SharedMemory shared;
   Barriers barriers;
   Mbarriers mbarriers;
+  MemoryPolls polls;
   Warpgroups warpgroups;
   std::span<const SourceLine> source;
   std::span<Counters> counters;  // By instruction.

@@ -61,6 +61,8 @@ class Decoder {
   std::pair<Register, Register> NextDestinationPair(int bits);
 
   void MakeCollective(std::optional<Register> members = std::nullopt);
+  // Lets it end the warp's turn, which only a collective instruction can. It waits for no lane.
+  void MakePoll() { MakeCollective(symbols_.Literal(0, 32)); }
   // Takes .sync.aligned, which makes it collective.
   void RequireAligned();
 
@@ -107,7 +109,7 @@ std::span<const Opcode> MoveOpcodes();
 std::span<const Opcode> SyncOpcodes();
 std::span<const Opcode> WarpgroupOpcodes();
 
-// cp.async.bulk, whose opcode is cp.async's.
+// cp.async.bulk and cp.reduce.async.bulk, whose opcode is cp.async's.
 Operation DecodeBulkCopy(Decoder& decoder);
 
 }  // namespace jitattn::sim::ptx

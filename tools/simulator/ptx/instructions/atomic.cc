@@ -69,6 +69,7 @@ struct Atomic {
   Register result;
   Register b;
   Register c;
+  bool is_poll;
 
   void operator()(Warp& warp, LaneMask active) const {
     const Lanes<uint64_t> addresses = Resolve(warp, address);
@@ -89,6 +90,7 @@ struct Atomic {
       std::memcpy(data, &value, bytes);
     }
     Write(warp, result, old, active);
+    if (is_poll) warp.block.polls.Note(warp, active, addresses, {&result, 1});
   }
 };
 
@@ -108,6 +110,8 @@ Operation DecodeAtomic(Decoder& decoder) {
   Address address = decoder.NextAddress(decoder.TakeSpace());
   decoder.NoteAccess(address.space, type.bits / 8);
   const Address start = address;
+  const bool is_poll = !results.empty() && !type.is_float();
+  if (is_poll) decoder.MakePoll();
   std::vector<Atomic> elements;
   for (const Operand& operand : decoder.NextList(count)) {
     const Register result = results.empty()
@@ -115,7 +119,7 @@ Operation DecodeAtomic(Decoder& decoder) {
                                 : decoder.Destination(results[elements.size()], type.bits);
     const Register b = decoder.Source(operand, type.bits);
     const Register c = update == Update::kCas ? decoder.NextSource(type.bits) : b;
-    elements.push_back({update, type, address, result, b, c});
+    elements.push_back({update, type, address, result, b, c, is_poll});
     address.offset += type.bits / 8;
   }
   TakeCacheHints(decoder);

@@ -1,5 +1,6 @@
-// Floating-point arithmetic. The .approx forms give the host's nearly exact results.
+// Floating-point arithmetic. Except for tanh in f32, the .approx forms are nearly exact.
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 
@@ -200,6 +201,22 @@ Operation Approximate(Decoder& decoder, std::string_view types, double (*functio
   return Map<1>(decoder, type, {.flushes = flushes}, Unary{function});
 }
 
+// Errs by nearly the 2^-11 that the ISA allows, up or down by a hash of the magnitude: an error of
+// one sign would only rescale a softmax's scores.
+float WorstTanh(float x) {
+  if (!std::isnormal(x)) return std::tanh(x);
+  constexpr double kError = 0x1p-11 - 0x1p-22;
+  const bool is_high = (std::bit_cast<uint32_t>(std::abs(x)) * 0x9e3779b1u) >> 31 != 0;
+  return std::clamp(std::tanh(double{x}) * (is_high ? 1 + kError : 1 - kError), -1.0, 1.0);
+}
+
+Operation DecodeTanh(Decoder& decoder) {
+  if (!decoder.form().ends_with(".f32")) {
+    return Approximate(decoder, "f16 f16x2 bf16 bf16x2", std::tanh);
+  }
+  return Approximate(decoder, "f32", [](double x) -> double { return WorstTanh(x); });
+}
+
 // Rounding a reciprocal or a root to double and then to float is the same as rounding once.
 Operation ExactOrApproximate(Decoder& decoder, double (*function)(double)) {
   const Type& type = decoder.TakeType("f32 f64");
@@ -229,8 +246,7 @@ constexpr Opcode kOpcodes[] = {
      }},
     {"ex2", "special",
      [](Decoder& d) { return Approximate(d, "f16 f16x2 bf16 bf16x2 f32", std::exp2); }},
-    {"tanh", "special",
-     [](Decoder& d) { return Approximate(d, "f16 f16x2 bf16 bf16x2 f32", std::tanh); }},
+    {"tanh", "special", DecodeTanh},
     {"lg2", "special", [](Decoder& d) { return Approximate(d, "f32", std::log2); }},
     {"sin", "special", [](Decoder& d) { return Approximate(d, "f32", std::sin); }},
     {"cos", "special", [](Decoder& d) { return Approximate(d, "f32", std::cos); }},

@@ -4,7 +4,10 @@
 // L / 4, columns 2 * (L % 4) and the next, the first in the low half.
 
 #include <cstring>
+#include <string>
 
+#include "tools/simulator/ptx/instructions/matrix_elements.h"
+#include "tools/simulator/ptx/instructions/tensor_core_sums.h"
 #include "tools/simulator/ptx/lanewise.h"
 
 namespace jitattn::sim::ptx {
@@ -107,63 +110,42 @@ Operation DecodeStoreMatrix(Decoder& decoder) {
   return store;
 }
 
-// D = A x B + C, with A of 16 x 16 and B of 16 x 8.
-//
-//   A: | a0 a2 |    B transposed: | b0 b1 |    C and D, in f32: | c0, c1 |  even, odd columns
-//      | a1 a3 |                                                | c2, c3 |
-template <float (*kToFloat)(uint16_t)>
+// D = A x B + C, with A of 16 rows and B of 8 columns. B's two fragments are its transpose's
+// halves.
+template <int kDepth>
 struct MultiplyAccumulate {
-  using Vector = float __attribute__((vector_size(32)));
-
+  Element a_element;
+  Element b_element;
   std::array<Register, 4> d;
   std::array<Register, 4> a;
   std::array<Register, 2> b;
   std::array<Register, 4> c;
 
-  JITATTN_SIM_INLINE static void Expand(const Lanes<uint32_t>& fragment, float (&matrix)[64]) {
-    uint16_t elements[64];
-    std::memcpy(elements, fragment.data(), sizeof elements);
-#pragma clang loop unroll(disable)
-    for (int i = 0; i < 64; ++i) matrix[i] = kToFloat(elements[i]);
-  }
-
   void operator()(Warp& warp, LaneMask active) const {
     RequireWholeWarp(active);
-    float left[4][64];
-    float right_transposed[2][64];
-    for (int i = 0; i < 4; ++i) Expand(warp.Narrow(a[i]), left[i]);
-    for (int i = 0; i < 2; ++i) Expand(warp.Narrow(b[i]), right_transposed[i]);
-    Vector right[16];
-    for (int k = 0; k < 16; ++k) {
-      for (int column = 0; column < 8; ++column) {
-        right[k][column] = right_transposed[k / 8][8 * column + k % 8];
-      }
-    }
-    float products[2][64];
-    for (int half = 0; half < 2; ++half) {
-      Vector sums[8] = {};
-      for (int k = 0; k < 16; ++k) {
-#pragma unroll
-        for (int row = 0; row < 8; ++row) {
-          sums[row] += left[half + k / 8 * 2][8 * row + k % 8] * right[k];
+    float left[16][kDepth];
+    ExpandFragments(warp, a_element, a.data(), left);
+    Columns right[kDepth];
+    for (int i = 0; i < 2; ++i) {
+      float transposed[8][kDepth / 2];
+      Expand<kDepth, 8>(b_element, warp.Narrow(b[i]).data(), reinterpret_cast<float*>(transposed));
+      for (int k = 0; k < kDepth / 2; ++k) {
+        for (int column = 0; column < 8; ++column) {
+          right[i * kDepth / 2 + k][column] = transposed[column][k];
         }
       }
-      std::memcpy(products[half], sums, sizeof sums);
     }
-    Lanes<uint32_t> results[4];
-    for (int i = 0; i < 4; ++i) {
-      for (int lane = 0; lane < kWarpSize; ++lane) {
-        results[i][lane] = std::bit_cast<uint32_t>(products[i / 2][2 * lane + i % 2] +
-                                                   ReadLane<float>(warp, c[i], lane));
-      }
-    }
-    for (int i = 0; i < 4; ++i) warp.narrow[d[i].index].lanes = results[i];
+    Columns sums[16];
+    ReadSums(warp, c.data(), sums);
+    AddProducts(left, right, sums);
+    WriteSums(warp, d.data(), sums);
   }
 };
 
-template <float (*kToFloat)(uint16_t)>
-Operation DecodeFragments(Decoder& decoder) {
-  MultiplyAccumulate<kToFloat> operation;
+template <int kDepth>
+Operation DecodeFragments(Decoder& decoder, Element a_element, Element b_element) {
+  decoder.Require("m16n8k" + std::to_string(kDepth));
+  MultiplyAccumulate<kDepth> operation{a_element, b_element};
   std::span<const Operand> items = decoder.NextList(4);
   for (int i = 0; i < 4; ++i) operation.d[i] = decoder.Destination(items[i], 32);
   for (std::span<Register> sources :
@@ -176,15 +158,22 @@ Operation DecodeFragments(Decoder& decoder) {
 
 Operation DecodeMma(Decoder& decoder) {
   decoder.RequireAligned();
-  decoder.Require("m16n8k16");
   if (decoder.RequireOneOf({"row", "col"}) != 0) decoder.Fail("expected .row.col");
   decoder.Require("col");
+  auto take_element = [&] {
+    return static_cast<Element>(decoder.RequireOneOf({"f16", "bf16", "e4m3", "e5m2", "tf32"}));
+  };
   decoder.TakeType("f32");
-  const Type& input = decoder.TakeType("f16 bf16");
-  decoder.TakeType(input.name);
+  const Element a = take_element();
+  const Element b = take_element();
   decoder.TakeType("f32");
-  return input.name == "f16" ? DecodeFragments<Float16ToFloat>(decoder)
-                             : DecodeFragments<Bfloat16ToFloat>(decoder);
+  if (IsFp8(a) && IsFp8(b)) {
+    decoder.RequireTarget(89);
+    return DecodeFragments<32>(decoder, a, b);
+  }
+  if (a != b) decoder.Fail("only fp8 types may differ");
+  return a == Element::kTf32 ? DecodeFragments<8>(decoder, a, b)
+                             : DecodeFragments<16>(decoder, a, b);
 }
 
 constexpr Opcode kOpcodes[] = {

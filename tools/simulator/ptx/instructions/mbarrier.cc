@@ -77,8 +77,7 @@ Operation DecodeWait(Decoder& decoder, bool may_suspend) {
   const Address address = NextMbarrier(decoder);
   const Register phase = decoder.NextSource(takes_parity ? 32 : 64);
   if (may_suspend && decoder.operands_left() != 0) decoder.NextSource(32);  // A time limit.
-  // It waits for no other lane, but only a collective instruction can end the warp's turn.
-  decoder.MakeCollective(decoder.symbols().Literal(0, 32));
+  decoder.MakePoll();
   return [=](Warp& warp, LaneMask active) {
     Lanes<uint64_t> parities = ReadWidened(warp, phase);
     if (!takes_parity) {

@@ -17,6 +17,7 @@ struct Transfer {
   bool is_signed;
   int elements;
   std::array<Register, 8> registers;
+  bool is_strong = false;  // Threads may signal with it.
 
   uint32_t bytes() const { return elements * element_bits / 8; }
 };
@@ -28,8 +29,8 @@ Transfer DecodeShape(Decoder& decoder) {
   if (transfer.bytes() > kMaxAccessBytes) decoder.Fail("the vector is too wide");
   if (transfer.bytes() == kMaxAccessBytes) decoder.RequireTarget(100);
   decoder.NoteAccess(transfer.address.space, transfer.bytes());
-  decoder.TakeOneOf({"weak", "volatile"});
-  TakeOrderingAndScope(decoder);
+  const bool is_volatile = decoder.TakeOneOf({"weak", "volatile"}) == 1;
+  transfer.is_strong = TakeOrderingAndScope(decoder) || is_volatile;
   return transfer;
 }
 
@@ -97,6 +98,7 @@ Operation DecodeLoad(Decoder& decoder) {
   }
   transfer.address = decoder.NextAddress(transfer.address.space);
   TakeCacheHints(decoder);
+  if (transfer.is_strong) decoder.MakePoll();
   return [transfer](Warp& warp, LaneMask active) {
     const Lanes<uint64_t> addresses = Resolve(warp, transfer.address);
     const WarpAccess access{transfer.address.space, transfer.bytes(), active, addresses};
@@ -120,6 +122,10 @@ Operation DecodeLoad(Decoder& decoder) {
       Load(warp, access, words);
     }
     Unpack(transfer, words.data(), warp, active);
+    if (transfer.is_strong) {
+      warp.block.polls.Note(warp, active, addresses,
+                            std::span(transfer.registers).first(transfer.elements));
+    }
   };
 }
 

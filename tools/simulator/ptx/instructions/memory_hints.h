@@ -7,9 +7,10 @@
 
 namespace jitattn::sim::ptx {
 
-inline void TakeOrderingAndScope(Decoder& decoder) {
-  decoder.TakeOneOf({"relaxed", "acquire", "release", "acq_rel"});
+// Returns whether it names an ordering.
+inline bool TakeOrderingAndScope(Decoder& decoder) {
   decoder.TakeOneOf({"cta", "cluster", "gpu", "sys"});
+  return decoder.TakeOneOf({"relaxed", "acquire", "release", "acq_rel"}).has_value();
 }
 
 // The cache policy is the last operand, so call this after taking the others.

@@ -218,6 +218,13 @@ Operation DecodeSleep(Decoder& decoder) {
   return [](Warp&, LaneMask) {};
 }
 
+// Launches never overlap here, so the one before has always finished.
+Operation DecodeGridDependency(Decoder& decoder) {
+  decoder.RequireTarget(90);
+  decoder.RequireOneOf({"wait", "launch_dependents"});
+  return [](Warp&, LaneMask) {};
+}
+
 Operation DecodeTrap(Decoder&) {
   return [](Warp&, LaneMask active) {
     throw Fault(FaultKind::kTrap, std::countr_zero(active), "the kernel aborted");
@@ -230,7 +237,7 @@ constexpr Opcode kOpcodes[] = {
     {"bar", "barrier", DecodeBarrier},  {"barrier", "barrier", DecodeBarrier},
     {"fence", "barrier", DecodeFence},  {"membar", "barrier", DecodeFence},
     {"trap", "control", DecodeTrap},    {"nanosleep", "control", DecodeSleep},
-    {"elect", "shuffle", DecodeElect},
+    {"elect", "shuffle", DecodeElect},  {"griddepcontrol", "barrier", DecodeGridDependency},
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
-// cp.async.bulk.tensor. A copy claims its shared memory when it is issued. A load lands when its
-// mbarrier is awaited; a store lands at a wait without .read, or when the block ends.
+// cp.async.bulk and cp.reduce.async.bulk. A copy claims its shared memory when it is issued. A load
+// lands when its mbarrier is awaited; a store lands at a wait without .read, or when the block
+// ends.
 
 #include <cstring>
 
@@ -37,26 +38,20 @@ TensorMap ReadTensorMap(const Warp& warp, const Address& operand, int lane) {
   return map;
 }
 
-struct TensorCopy {
-  Address shared;
-  Address map;
-  std::vector<Register> coordinates;
+// A bulk copy's end in shared memory, and how it completes.
+struct SharedEnd {
+  Address address;
   std::optional<Address> mbarrier;  // A store has none.
+  bool adds_floats = false;
 
-  void operator()(Warp& warp, LaneMask active) const {
-    for (int lane : SetBits(active)) {
-      const TensorMap tensor = ReadTensorMap(warp, map, lane);
-      std::array<int32_t, kMaxTensorRank> corner;
-      for (size_t i = 0; i < coordinates.size(); ++i) corner[i] = warp.Narrow(coordinates[i])[lane];
-      TensorBox box =
-          LocateBox({tensor, std::span(corner).first(coordinates.size()),
-                     static_cast<uint32_t>(Resolve(warp, shared)[lane]), !mbarrier, lane},
-                    warp.block.global, warp.counters());
-      if (mbarrier) {
-        StartLoad(warp, {std::move(box), warp.AccessorOf(lane), tensor.fills_with_nan});
-      } else {
-        StartStore(warp, {std::move(box), warp.AccessorOf(lane), warp.committed_bulk_groups[lane]});
-      }
+  uint32_t AddressOf(const Warp& warp, int lane) const { return Resolve(warp, address)[lane]; }
+
+  void Start(Warp& warp, int lane, TensorBox box, bool fills_with_nan) const {
+    const Accessor who = warp.AccessorOf(lane);
+    if (mbarrier) {
+      StartLoad(warp, {std::move(box), who, fills_with_nan});
+    } else {
+      StartStore(warp, {std::move(box), who, warp.committed_bulk_groups[lane], adds_floats});
     }
   }
 
@@ -78,6 +73,38 @@ struct TensorCopy {
   }
 };
 
+struct TensorCopy {
+  SharedEnd shared;
+  Address map;
+  std::vector<Register> coordinates;
+
+  void operator()(Warp& warp, LaneMask active) const {
+    for (int lane : SetBits(active)) {
+      const TensorMap tensor = ReadTensorMap(warp, map, lane);
+      std::array<int32_t, kMaxTensorRank> corner;
+      for (size_t i = 0; i < coordinates.size(); ++i) corner[i] = warp.Narrow(coordinates[i])[lane];
+      const BoxRequest request{tensor, std::span(corner).first(coordinates.size()),
+                               shared.AddressOf(warp, lane), !shared.mbarrier, lane};
+      shared.Start(warp, lane, LocateBox(request, warp.block.global, warp.counters()),
+                   tensor.fills_with_nan);
+    }
+  }
+};
+
+struct RunCopy {
+  SharedEnd shared;
+  Address global;
+  Register bytes;
+
+  void operator()(Warp& warp, LaneMask active) const {
+    for (int lane : SetBits(active)) {
+      const RunRequest request{Resolve(warp, global)[lane], shared.AddressOf(warp, lane),
+                               warp.Narrow(bytes)[lane], !shared.mbarrier, lane};
+      shared.Start(warp, lane, LocateRun(request, warp.block.global, warp.counters()), false);
+    }
+  }
+};
+
 // Finishes the lanes' committed stores, except those of their `newest` groups.
 void Wait(Warp& warp, LaneMask active, uint32_t newest, bool only_reads) {
   auto is_awaited = [&](const TensorStore& store) {
@@ -95,23 +122,39 @@ void Wait(Warp& warp, LaneMask active, uint32_t newest, bool only_reads) {
   if (!only_reads) std::erase_if(warp.tensor_stores, is_awaited);
 }
 
+// Takes the state spaces, the destination's first, and the way that the copy completes.
+bool TakeIsStore(Decoder& decoder) {
+  const bool is_store = decoder.RequireOneOf({"global", "shared::cta", "shared::cluster"}) == 0;
+  decoder.Require(is_store ? "shared::cta" : "global");
+  decoder.Require(is_store ? "bulk_group" : "mbarrier::complete_tx::bytes");
+  return is_store;
+}
+
 Operation DecodeTensorCopy(Decoder& decoder) {
   const int rank = 1 + decoder.RequireOneOf({"1d", "2d", "3d", "4d", "5d"});
   decoder.Take("tile");
   TensorCopy copy;
-  // The destination's state space comes first.
-  if (decoder.RequireOneOf({"global", "shared::cta", "shared::cluster"}) == 0) {
-    decoder.Require("shared::cta");
-    decoder.Require("bulk_group");
+  if (TakeIsStore(decoder)) {
     std::tie(copy.map, copy.coordinates) = decoder.NextTensor(rank);
-    copy.shared = decoder.NextAddress(Space::kShared);
+    copy.shared.address = decoder.NextAddress(Space::kShared);
   } else {
-    decoder.Require("global");
-    decoder.Require("mbarrier::complete_tx::bytes");
-    copy.shared = decoder.NextAddress(Space::kShared);
+    copy.shared.address = decoder.NextAddress(Space::kShared);
     std::tie(copy.map, copy.coordinates) = decoder.NextTensor(rank);
-    copy.mbarrier = NextMbarrier(decoder, true);
+    copy.shared.mbarrier = NextMbarrier(decoder, true);
   }
+  if (decoder.Take("L2::cache_hint")) decoder.NextSource(64);
+  return copy;
+}
+
+Operation DecodeRunCopy(Decoder& decoder, bool adds_floats) {
+  RunCopy copy{.shared = {.adds_floats = adds_floats}};
+  const bool is_store = TakeIsStore(decoder);
+  if (adds_floats && !is_store) decoder.Fail("the sums must be in global memory");
+  if (is_store) copy.global = decoder.NextAddress(Space::kGlobal);
+  copy.shared.address = decoder.NextAddress(Space::kShared);
+  if (!is_store) copy.global = decoder.NextAddress(Space::kGlobal);
+  copy.bytes = decoder.NextSource(32);
+  if (!is_store) copy.shared.mbarrier = NextMbarrier(decoder, true);
   if (decoder.Take("L2::cache_hint")) decoder.NextSource(64);
   return copy;
 }
@@ -120,6 +163,11 @@ Operation DecodeTensorCopy(Decoder& decoder) {
 
 Operation DecodeBulkCopy(Decoder& decoder) {
   decoder.RequireTarget(90);
+  if (decoder.Take("reduce")) {
+    decoder.Require("add");
+    decoder.TakeType("f32");
+    return DecodeRunCopy(decoder, true);
+  }
   if (decoder.Take("commit_group")) {
     return [](Warp& warp, LaneMask active) {
       for (int lane : SetBits(active)) ++warp.committed_bulk_groups[lane];
@@ -130,8 +178,7 @@ Operation DecodeBulkCopy(Decoder& decoder) {
     const uint32_t newest = decoder.NextInteger();
     return [=](Warp& warp, LaneMask active) { Wait(warp, active, newest, only_reads); };
   }
-  decoder.Require("tensor");
-  return DecodeTensorCopy(decoder);
+  return decoder.Take("tensor") ? DecodeTensorCopy(decoder) : DecodeRunCopy(decoder, false);
 }
 
 }  // namespace jitattn::sim::ptx

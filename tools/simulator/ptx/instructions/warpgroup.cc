@@ -7,6 +7,7 @@
 #include <string>
 
 #include "tools/simulator/ptx/instructions/matrix_descriptor.h"
+#include "tools/simulator/ptx/instructions/matrix_elements.h"
 #include "tools/simulator/ptx/instructions/tensor_core_sums.h"
 #include "tools/simulator/ptx/lanewise.h"
 
@@ -17,39 +18,11 @@ constexpr int kWarpRows = 16;
 constexpr int kDepthBytes = 32;
 constexpr int kMaxColumns = 256;
 
-enum class Element { kF16, kBf16, kE4m3, kE5m2 };
-
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only does arithmetic.
-const std::array<float, 256> kE4m3Values = [] {
-  std::array<float, 256> values;
-  for (uint32_t bits = 0; bits < values.size(); ++bits) values[bits] = DecodeFloat(bits, kE4m3);
-  return values;
-}();
-
 // A or B.
 struct Factor {
   Element element;
   std::optional<Register> descriptor;
   bool is_mn_major = false;
-
-  template <int kCount>
-  JITATTN_SIM_INLINE void Expand(const void* data, float* values) const {
-    const auto* bytes = static_cast<const uint8_t*>(data);
-    if (element == Element::kE4m3) {
-      for (int i = 0; i < kCount; ++i) values[i] = kE4m3Values[bytes[i]];
-    } else if (element == Element::kE5m2) {
-      for (int i = 0; i < kCount; ++i) values[i] = Float16ToFloat(bytes[i] << 8);
-    } else {
-      uint16_t halves[kCount];
-      std::memcpy(halves, data, sizeof halves);
-      if (element == Element::kF16) {
-#pragma clang loop unroll(disable)
-        for (int i = 0; i < kCount; ++i) values[i] = Float16ToFloat(halves[i]);
-      } else {
-        for (int i = 0; i < kCount; ++i) values[i] = Bfloat16ToFloat(halves[i]);
-      }
-    }
-  }
 
   uint64_t DescriptorBits(const Warp& warp) const {
     if (!descriptor) return 0;
@@ -76,7 +49,7 @@ struct Factor {
       std::memcpy(data[i], warp.block.shared.StartAsyncRead(chunks.back(), who), kChunkBytes);
     }
     float values[8 * kDepth];
-    Expand<8 * kDepth>(data, values);
+    Expand<kDepth, 16>(element, data, values);
     if (is_mn_major) {
       std::memcpy(tile, values, sizeof values);
       return;
@@ -98,13 +71,7 @@ struct Product {
   template <int kDepth>
   JITATTN_SIM_INLINE void ReadLeft(Warp& warp, float (&left)[kWarpRows][kDepth],
                                    std::vector<uint32_t>& chunks) const {
-    for (size_t i = 0; i < fragments.size(); ++i) {
-      float values[8][kDepth / 2];
-      a.Expand<4 * kDepth>(warp.Narrow(fragments[i]).data(), reinterpret_cast<float*>(values));
-      for (int row = 0; row < 8; ++row) {
-        std::ranges::copy(values[row], &left[i % 2 * 8 + row][i / 2 * kDepth / 2]);
-      }
-    }
+    if (!a.descriptor) ExpandFragments(warp, a.element, fragments.data(), left);
     for (int first = 0; a.descriptor && first < kWarpRows; first += 8) {
       Columns tile[kDepth];
       a.Read(warp, warp.index % kWarpgroupWarps * kWarpRows + first, tile, chunks);
@@ -137,20 +104,9 @@ struct Product {
       Columns right[kDepth];
       b.Read(warp, first, right, chunks);
       Columns sums[kWarpRows] = {};
-      auto element = [&](int i, int lane) -> float& {
-        return reinterpret_cast<float*>(sums)[i / 2 * 64 + 2 * lane + i % 2];
-      };
-      for (int i = 0; keeps != 0 && i < 4; ++i) {
-        const Register reg = accumulators[first / 2 + i];
-        for (int lane = 0; lane < kWarpSize; ++lane)
-          element(i, lane) = ReadLane<float>(warp, reg, lane);
-      }
+      if (keeps != 0) ReadSums(warp, &accumulators[first / 2], sums);
       AddProducts(left, right, sums);
-      for (int i = 0; i < 4; ++i) {
-        Lanes<uint32_t>& result = warp.narrow[accumulators[first / 2 + i].index].lanes;
-        for (int lane = 0; lane < kWarpSize; ++lane)
-          result[lane] = std::bit_cast<uint32_t>(element(i, lane));
-      }
+      WriteSums(warp, &accumulators[first / 2], sums);
     }
     warp.counters().shared_bytes_read += chunks.size() * kChunkBytes;
     warp.wgmma.HoldChunks(warp, std::move(chunks));
@@ -180,7 +136,7 @@ Operation DecodeProduct(Decoder& decoder) {
   for (Factor* factor : {&product.a, &product.b}) {
     factor->element = static_cast<Element>(decoder.RequireOneOf({"f16", "bf16", "e4m3", "e5m2"}));
   }
-  const bool is_fp8 = std::min(product.a.element, product.b.element) >= Element::kE4m3;
+  const bool is_fp8 = IsFp8(product.a.element) && IsFp8(product.b.element);
   if (!is_fp8 && product.a.element != product.b.element) decoder.Fail("only fp8 types may differ");
   for (const Operand& item : decoder.NextList(TakeColumns(decoder, is_fp8 ? 32 : 16) / 2)) {
     decoder.Source(item, 32);
