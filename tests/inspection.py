@@ -21,8 +21,9 @@ def large(d, causal, dtype="bf16"):
     return f"--problem=b=4,h=16,sq=4096,d={d},dtype={dtype},causal={causal}"
 
 
-def resources(target, problem):
-    return json.loads(command("dump", problem, "--target", target, "--stage=resources", "--json"))
+def resources(target, problem, blueprint=None):
+    arguments = [problem, "--target", target, *([f"--blueprint={blueprint}"] if blueprint else [])]
+    return json.loads(command("dump", *arguments, "--stage=resources", "--json"))
 
 
 def explain(target, problem):

@@ -91,13 +91,14 @@ def test_ptx_assembles_as_it_is(tmp_path, target, options):
     ("problem", "routine", "why"),
     [
         ("d=128,dtype=f16", "mma", "most capable"),
-        ("d=128,dtype=f32", "unit", "would round f32"),
-        ("d=576,dtype=f16", "unit", "registers"),
+        ("d=128,dtype=f32", "mma", "most capable"),
+        ("d=128,dtype=f32,precision=fast", "mma", "most capable"),
+        ("d=576,dtype=f32", "unit", "shared memory"),
     ],
 )
 def test_explain_says_which_routine_and_why(problem, routine, why):
-    report = explain("sm_80", f"--problem=h=32,sq=2048,{problem}")
-    assert (report["routine"], report["device"]) == (routine, "A100 SXM 80GB (not present)")
+    report = explain("sm_86", f"--problem=h=32,sq=2048,{problem}")
+    assert (report["routine"], report["device"]) == (routine, "RTX 3090 (not present)")
     assert why in report["routine_reason"]
     assert all(each["bound_seconds"] <= each["estimate_seconds"] for each in report["candidates"])
 

@@ -141,8 +141,9 @@ def _plain(q, k, v, options):
 
 
 def _score_truncation(q, k, options):
-    """Hopper's fp8 tensor cores keep 14 bits of a dot product, and the LSE inherits the loss."""
-    if q.dtype.itemsize > 1 or os.environ.get("JITATTN_SIMULATE") != "sm_90a":
+    """NVIDIA's fp8 tensor cores keep 14 bits of a dot product, and the LSE inherits the loss."""
+    in_fp8 = "fp8=1" in (options.get("blueprint") or "")
+    if q.dtype.itemsize > 1 or not (in_fp8 or os.environ.get("JITATTN_SIMULATE") == "sm_90a"):
         return 0
     q, k = (
         _dequantized(x, options.get(f"{n}_scale")).nan_to_num() for n, x in [("q", q), ("k", k)]
