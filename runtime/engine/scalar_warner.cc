@@ -25,6 +25,9 @@ void ScalarWarner::Note(const Demand& demand, const Blueprint& running) {
       std::holds_alternative<Merge>(problem) || !IsNew(demand)) {
     return;
   }
+  // A problem may be so small that this is the faster choice.
+  const auto is_scalar = [](const Blueprint& each) { return each.routine == RoutineId::kUnit; };
+  if (!std::ranges::all_of(Ranked(problem, device.model(), device.target()), is_scalar)) return;
   log_.Warn(Format("{} runs {} on the slow routine=unit, with no matrix instructions, since {}",
                    device.target().name(), ToText(problem),
                    WhyRoutine(problem, running, device.model(), device.target())));

@@ -1,9 +1,7 @@
-jitattn_test(nvidia COMMAND ${pytest} tests/nvidia/test_kernels.py
-  ENVIRONMENT JITATTN_SIMULATE=sm_80 ${triton})
-jitattn_test(mma COMMAND ${pytest} tests/nvidia/test_mma.py tests/nvidia/test_mma_fp8.py
-  ENVIRONMENT JITATTN_SIMULATE=sm_80 ${triton})
+jitattn_test(nvidia COMMAND ${pytest} tests/nvidia/test_kernels.py tests/nvidia/test_mma.py
+  tests/nvidia/test_mma_fp8.py ENVIRONMENT JITATTN_SIMULATE=sm_80 ${triton})
 jitattn_test(mma_sm_89 COMMAND ${pytest} tests/nvidia/test_mma_fp8.py
-  ENVIRONMENT JITATTN_SIMULATE=sm_89 ${triton})
+  ENVIRONMENT JITATTN_SIMULATE=sm_89)
 jitattn_test(kit COMMAND ${pytest} tests/nvidia/test_kit.py tests/nvidia/test_kit_parts.py
   ENVIRONMENT JITATTN_SIMULATE=sm_90a ${triton})
 jitattn_test(hopper COMMAND ${pytest} tests/nvidia/test_hopper.py

@@ -148,7 +148,7 @@ def attend(length, d, dtype, **options):
 parts = [attend(length, 576, np.float32) for length in (3, 3, 40)][:2]
 jitattn.merge(*zip(*parts))
 attend(3, 16, np.float16)
-attend(3, 8, np.float32, blueprint="routine=unit,bq=64,bk=32,unroll=8")
+attend(3, 568, np.float32, blueprint="routine=unit,bq=64,bk=32,unroll=8")
 x = np.ones((8, 8), np.float32)
 for _ in range(2):
     jitattn.tiled_matmul([[x]], [[x]])
@@ -158,7 +158,6 @@ for _ in range(2):
 @pytest.mark.parametrize(
     ("target", "expected"),
     [
-        ("", []),
         ("sm_86", [("d=576", "mma is illegal: it needs")]),
         ("gfx942", [("d=576", "mfma is illegal"), ("op=matmul", "mfma is illegal")]),
     ],

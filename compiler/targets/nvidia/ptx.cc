@@ -69,6 +69,10 @@ Expr DivideApproximately(const Expr& a, const Expr& b) {
   return Emitter::Current().Intrinsic("llvm.nvvm.div.approx.ftz.f", {kF32}, {a, b})[0];
 }
 
+Expr FmaTowardZero(const Expr& a, const Expr& b, const Expr& c) {
+  return Emitter::Current().Intrinsic("llvm.nvvm.fma.rz.f", {kF32}, {a, b, c})[0];
+}
+
 Expr Pack(const Expr& low, const Expr& high, DType dtype) {
   return Emit(
       Format("cvt.rn.{}{}x2.f32 $0, $1, $2;", IsFp8(dtype) ? "satfinite." : "", Name(dtype)),

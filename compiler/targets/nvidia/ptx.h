@@ -35,6 +35,7 @@ Expr VoteAny(const Expr& condition);
 
 Expr Exp2(const Expr& x);
 Expr DivideApproximately(const Expr& a, const Expr& b);
+Expr FmaTowardZero(const Expr& a, const Expr& b, const Expr& c);
 // Rounds two f32 to f16 or bf16 in an i32, or to e4m3 or e5m2 in an i16; `low` comes first in
 // memory.
 Expr Pack(const Expr& low, const Expr& high, DType dtype);

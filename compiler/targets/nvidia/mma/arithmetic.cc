@@ -22,16 +22,17 @@ struct Factor {
   Registers low;
 };
 
-// The instruction ignores the last 13 bits of a word, so adding half of that rounds it.
+// The instruction ignores the last 13 bits of a word, so adding half of that rounds it. A sum that
+// is rounded toward zero cannot overflow, and it keeps an infinity or a NaN.
 Factor ToTf32(const Registers& words, bool splits) {
   constexpr int kIgnored = 1 << 13;
-  // From here on a number would round to infinity, and a NaN could carry into its sign.
-  constexpr float kTooLargeToRound = 0x1.ffep127F;
+  constexpr int kSignAndExponent = -(1 << 23);
+  constexpr float kHalfAStep = 0x1p-11F;
   Factor factor;
   for (const Expr& word : words) {
     const Expr value = Bitcast(word, kF32);
-    const Expr bits = Bitcast(word, kI32);
-    const Expr rounded = Select(Abs(value) < kTooLargeToRound, bits + kIgnored / 2, bits);
+    const Expr binade = Bitcast(Bitcast(word, kI32) & kSignAndExponent, kF32);
+    const Expr rounded = Bitcast(ptx::FmaTowardZero(binade, kHalfAStep, value), kI32);
     factor.high.push_back(splits ? rounded & -kIgnored : rounded);
     if (splits) factor.low.push_back(Bitcast(value - Bitcast(factor.high.back(), kF32), kI32));
   }

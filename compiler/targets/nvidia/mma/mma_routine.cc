@@ -87,7 +87,7 @@ int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& pla
   constexpr int kRowState = 10;
   constexpr int kPages = 8;
   constexpr int kSlice = 16;
-  constexpr int kConversion = 8;
+  constexpr int kConversion = 24;
   constexpr int kSplitFragments = 16;
   const auto& [first, last] = plan.streams;
   // For each strip of 16 rows.
