@@ -94,18 +94,18 @@ std::vector<Blueprint> NvidiaModel::MatrixCandidates(const AttentionSignature& s
   std::vector<Blueprint> candidates;
   if (chip_.has_wgmma()) candidates = WgmmaCandidates(target(), signature);
   if (IsFp8(q) && chip_.has_fp8_mma()) {
-    for (Blueprint blueprint : {Mma(128, 64, 4, 2), Mma(128, 128, 8, 2), Mma(128, 64, 8, 3),
+    for (Blueprint blueprint : {Mma(128, 64, 4, 2), Mma(128, 64, 8, 3),
                                 Mma(64, 64, 4, 2), Mma(64, 32, 4, 3)}) {
       blueprint.fp8 = 1;
       candidates.push_back(blueprint);
     }
   }
+  // A short step of split f32 is long enough to hide a fetch, and ptxas spills in a long one.
+  const bool splits = q == DType::kF32 && !signature.fast;
   for (const auto& [block_q, warps] : {std::pair{128, 4}, {128, 8}, {64, 4}, {16, 1}}) {
-    for (const int block_k : {64, 128, 32}) {
+    for (const int block_k : splits ? std::vector{32, 16} : std::vector{64, 128, 32}) {
       for (const int stages : {2, 3}) {
-        if (stages == 3 && (block_k == 128 || warps == 1)) continue;
-        // A step in f32 is long enough to hide a fetch, and its code is several times as large.
-        if (q == DType::kF32 && (stages == 3 || block_k == 128)) continue;
+        if (stages == 3 && (block_k == 128 || warps == 1 || splits)) continue;
         candidates.push_back(Mma(block_q, block_k, warps, stages));
       }
     }
@@ -139,7 +139,7 @@ std::vector<Blueprint> NvidiaModel::MatrixMatmuls(const MatmulSignature& signatu
   }
   if (signature[kFactorA].dtype == DType::kF32) {
     add(RoutineId::kMma,
-        {{128, 128, 32, 4, 2}, {128, 64, 32, 4, 3}, {64, 64, 32, 4, 3}, {16, 64, 16, 1, 4}});
+        {{128, 128, 16, 8, 4}, {128, 64, 16, 4, 4}, {64, 64, 32, 4, 3}, {16, 64, 16, 1, 4}});
     return candidates;
   }
   add(RoutineId::kMma, {{256, 128, 64, 8, 3},

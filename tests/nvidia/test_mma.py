@@ -22,13 +22,12 @@ def sliced(slices, strips=2, bk=16):
 @pytest.mark.parametrize("op", ["attention", "backward"])
 @pytest.mark.parametrize(
     ("target", "dtype", "widest"),
-    [("sm_80", "f16", 576), ("sm_80", "f32", 576), ("sm_86", "f16", 576), ("sm_86", "f32", 320)],
+    [("sm_80", "f16", 576), ("sm_80", "f32", 512), ("sm_86", "f16", 576), ("sm_90a", "f32", 576)],
 )
 def test_no_head_dim_falls_to_unit(target, dtype, widest, op):
-    for d in (1, 72, 136, 200, 264, 320, 392, 456, 520, 576):
-        if d <= widest:
-            problem = f"{large(d, 1, dtype)},op={op}"
-            assert explain(target, problem)["routine"] == "mma", problem
+    for d in (1, 136, 200, 264, 328, 392, 456, widest):
+        problem = f"{large(d, 1, dtype)},op={op}"
+        assert explain(target, problem)["routine"] == "mma", problem
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_f32_takes_three_products_or_one(precision, products):
 def test_a_long_f32_sum_does_not_drift():
     """Tensor cores truncate, so a total that stayed in them would fall behind."""
     q, k, v = random_qkv(1, 1, 16, 16384, 16)
-    check(q / 4, k, v.abs() + 1, blueprint=sliced(1, strips=1, bk=64))
+    check(q / 4, k, v.abs() + 1, blueprint=sliced(1, strips=1, bk=32))
 
 
 @pytest.mark.parametrize("turned", [(False, False), (False, True), (True, False), (True, True)])

@@ -96,6 +96,8 @@ Registers MultiplySides(const Arithmetic& arithmetic, const Side& left, const Si
   for (int first = 0; first < left.steps; first += run.value_or(1)) {
     const int steps = std::min(run.value_or(1), left.steps - first);
     const bool apart = run && (addend || first > 0);
+    // Runs do not depend on each other, so ptxas would start on many at once, and spill.
+    if (arithmetic.splits && first > 0) ptx::SyncWarp();
     for (int m = 0; m < left.count; ++m) a[m] = FactorsOf(arithmetic, left, m, first, steps);
     for (int n = 0; n < right.count; ++n) {
       const std::vector<Factor> b = FactorsOf(arithmetic, right, n, first, steps);

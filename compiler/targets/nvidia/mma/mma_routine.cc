@@ -87,9 +87,13 @@ int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& pla
   constexpr int kRowState = 10;
   constexpr int kPages = 8;
   constexpr int kSlice = 16;
+  constexpr int kPasses = 8;
   constexpr int kConversion = 24;
   constexpr int kSplitFragments = 16;
+  constexpr int kOverlappingRuns = 48;
   const auto& [first, last] = plan.streams;
+  const bool one_square = blueprint.warp_rows() == kFragment && blueprint.block_k == kFragment;
+  const int splitting = first.splits ? kSplitFragments + (one_square ? 0 : kOverlappingRuns) : 0;
   // For each strip of 16 rows.
   int strip = first.splits ? kSplitFragments : 0;
   for (const MatrixNeed& operand : needs.held)
@@ -102,8 +106,8 @@ int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& pla
   }
   return blueprint.warp_rows() / kFragment * strip + kAddresses +
          (needs.streams_left_side() ? kStreamedFragments : 0) + (needs.paged() ? kPages : 0) +
-         (blueprint.slices > 1 ? kSlice : 0) + (first.splits ? kSplitFragments : 0) +
-         (first.widens() || last.widens() ? kConversion : 0);
+         (blueprint.slices > 1 ? kSlice : 0) + splitting +
+         (IsFp8(first.staged) || IsFp8(last.staged) ? kConversion : 0) + (needs.held.size() > 1 ? kPasses : 0);
 }
 
 std::optional<std::string> WhyNotInFp8(const Needs& needs, const Blueprint& blueprint,
