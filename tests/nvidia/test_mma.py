@@ -109,6 +109,12 @@ def test_f32_takes_three_products_or_one(precision, products):
     assert forms <= calibrated_forms()
 
 
+@pytest.mark.parametrize("d", [4, 24])
+def test_f32_with_short_heads_and_sharp_scores(d):
+    for seed in range(6):
+        check(*random_qkv(1, 1, 40, 75, d, seed=seed), scale=16 / d**0.5, blueprint=sliced(1))
+
+
 def test_a_long_f32_sum_does_not_drift():
     """Tensor cores truncate, so a total that stayed in them would fall behind."""
     q, k, v = random_qkv(1, 1, 16, 16384, 16)

@@ -16,15 +16,16 @@ using tile::Registers;
 
 using Sums = std::span<Expr, 4>;
 
-// A fragment as the instructions take it. Only a split one has a low part.
+// A fragment as the instructions take it. Only a split one has more than a high part.
 struct Factor {
   Registers high;
   Registers low;
+  Registers rest;
 };
 
 // The instruction ignores the last 13 bits of a word, so adding half of that rounds it. A sum that
 // is rounded toward zero cannot overflow, and it keeps an infinity or a NaN.
-Factor ToTf32(const Registers& words, bool splits) {
+Factor ToTf32(const Registers& words, const Arithmetic& arithmetic) {
   constexpr int kIgnored = 1 << 13;
   constexpr int kSignAndExponent = -(1 << 23);
   constexpr float kHalfAStep = 0x1p-11F;
@@ -33,8 +34,13 @@ Factor ToTf32(const Registers& words, bool splits) {
     const Expr value = Bitcast(word, kF32);
     const Expr binade = Bitcast(Bitcast(word, kI32) & kSignAndExponent, kF32);
     const Expr rounded = Bitcast(ptx::FmaTowardZero(binade, kHalfAStep, value), kI32);
-    factor.high.push_back(splits ? rounded & -kIgnored : rounded);
-    if (splits) factor.low.push_back(Bitcast(value - Bitcast(factor.high.back(), kF32), kI32));
+    const auto beyond = [](const Expr& whole, const Expr& part) {
+      return Bitcast(Bitcast(whole, kF32) - Bitcast(part & -kIgnored, kF32), kI32);
+    };
+    factor.high.push_back(arithmetic.splits ? rounded & -kIgnored : rounded);
+    if (arithmetic.splits) factor.low.push_back(beyond(value, rounded));
+    if (arithmetic.keeps_every_bit)
+      factor.rest.push_back(beyond(factor.low.back(), factor.low.back()));
   }
   return factor;
 }
@@ -45,7 +51,7 @@ std::vector<Factor> FactorsOf(const Arithmetic& arithmetic, const Side& side, in
   std::vector<Factor> factors;
   for (int step = first; step < first + steps; ++step) {
     const Registers words = side.fragment(strip, step);
-    factors.push_back(arithmetic.left == DType::kF32 ? ToTf32(words, arithmetic.splits)
+    factors.push_back(arithmetic.left == DType::kF32 ? ToTf32(words, arithmetic)
                                                      : Factor{words});
   }
   return factors;
@@ -63,6 +69,11 @@ void AddRun(const Arithmetic& arithmetic, const std::vector<Factor>& left,
   };
   if (arithmetic.splits) {
     // The small terms go first, so that nothing large is there to cut them short.
+    if (arithmetic.keeps_every_bit) {
+      add(&Factor::low, &Factor::low);
+      add(&Factor::rest, &Factor::high);
+      add(&Factor::high, &Factor::rest);
+    }
     add(&Factor::low, &Factor::high);
     add(&Factor::high, &Factor::low);
     // The low part of an infinity is NaN. Dropping that leaves the answer to the high parts.

@@ -28,6 +28,10 @@ Arithmetic ArithmeticFor(const MatrixNeed& stream, const Needs& needs, const Blu
                         .splits = wide == DType::kF32 && !needs.coarse,
                         .converts_fp8 = chip.converts_fp8(),
                         .slices = blueprint.slices};
+  // A plain sum of so few terms is hardly rounded, so it would not hide a lost bit.
+  constexpr int kFewTerms = 32;
+  arithmetic.keeps_every_bit =
+      arithmetic.splits && (stream.summed & kOverColumns) != 0 && stream.width <= kFewTerms;
   if (wide == DType::kF32 || !IsOwnFp8(stream.dtype())) return arithmetic;
   arithmetic.staged = stream.dtype();
   const DType narrow = stream.summed == kOverRows ? DType::kE4M3 : needs.left_side().dtype();
