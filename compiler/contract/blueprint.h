@@ -48,6 +48,7 @@ struct Blueprint {
   int waves = 0;       // How many warps must fit on a SIMD, which caps their registers.
   int relay = 0;       // The blocks that find dK and dV add up dQ too, one after another.
   int gather = 0;      // A producer brings through its registers what it cannot copy.
+  int fp8 = 0;         // fp8 is multiplied as it is, and the weights are rounded to it.
 
   int warp_rows() const { return block_q * slices / warps; }
   // In the dot routine each warp has streams of its own, and so a group of rows of its own.
@@ -93,6 +94,7 @@ inline constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"pairs", &Blueprint::pairs, 0, 1, KnobInfo::kByRoutine},
     {"relay", &Blueprint::relay, 0, 1, KnobInfo::kByBoth},
     {"gather", &Blueprint::gather, 0, 1, KnobInfo::kByRoutine},
+    {"fp8", &Blueprint::fp8, 0, 1, KnobInfo::kByRoutine},
 });
 static_assert(sizeof(Blueprint) == (kKnobs.size() + 1) * sizeof(int), "a knob is not in kKnobs");
 

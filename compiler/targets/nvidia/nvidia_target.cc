@@ -62,22 +62,25 @@ Machine NvidiaTarget::machine() const {
 }
 
 std::vector<Blueprint> NvidiaTarget::SmallestMatrixRoutines() const {
-  const Blueprint plain{.routine = RoutineId::kMma, .block_q = 16, .block_k = 64, .stages = 2};
-  Blueprint shorter = plain;
-  shorter.block_k = 32;
-  Blueprint sliced = shorter;
-  sliced.warps = sliced.slices = 8;
-  sliced.block_k = 16;
-  std::vector<Blueprint> smallest = {plain, shorter, sliced};
-  for (const int block_k : chip_.has_wgmma() ? std::vector{64, 128} : std::vector<int>()) {
-    smallest.insert(smallest.begin(), {.routine = RoutineId::kWgmma,
-                                       .block_q = 64,
-                                       .block_k = block_k,
-                                       .warps = 4,
-                                       .stages = 2,
-                                       .gather = 1});
+  std::vector<Blueprint> blueprints;
+  for (const int block_k : chip_.has_wgmma() ? std::vector{128, 64} : std::vector<int>()) {
+    blueprints.push_back({.routine = RoutineId::kWgmma,
+                          .block_q = 64,
+                          .block_k = block_k,
+                          .warps = 4,
+                          .stages = 2,
+                          .gather = 1});
   }
-  return smallest;
+  for (const auto& [slices, block_k] :
+       {std::pair{1, 64}, {1, 32}, {2, 32}, {4, 32}, {2, 16}, {4, 16}, {8, 16}}) {
+    blueprints.push_back({.routine = RoutineId::kMma,
+                          .block_q = 16,
+                          .block_k = block_k,
+                          .warps = slices,
+                          .stages = 2,
+                          .slices = slices});
+  }
+  return blueprints;
 }
 
 int NvidiaTarget::ProbeDepth(bool wide) const {
