@@ -169,6 +169,12 @@ def _permute(mode, a, b, c):
     )
 
 
+def _dot_product(half, a_type, b_type, a, b):
+    halves = np.uint32([a]).view(np.int16 if a_type == "s32" else np.uint16)
+    pairs = np.uint32([b]).view(np.int8 if b_type == "s32" else np.uint8).reshape(2, 2)
+    return int(halves.astype(int) @ pairs[int(half == "hi")])
+
+
 def _integer_result(name, modifiers, kind, a, b=0, c=0, d=0):
     width, signed = element_width(kind), kind[0] == "s"
 
@@ -191,6 +197,7 @@ def _integer_result(name, modifiers, kind, a, b=0, c=0, d=0):
         "sub": lambda: a - b,
         "mul": lambda: a * b >> width * ("hi" in modifiers),
         "mad": lambda: (a * b >> width * ("hi" in modifiers)) + c,
+        "dp2a": lambda: _dot_product(*modifiers, a, b) + c,
         "div": lambda: math.trunc(Fraction(a, b)),
         "rem": lambda: a - b * math.trunc(Fraction(a, b)),
         "min": lambda: min(a, b),

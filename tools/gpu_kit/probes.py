@@ -257,6 +257,7 @@ def _integer_probes() -> Iterator[Probe]:
         yield from _simple("mul.wide", narrow, f"{wide} = T T")
         yield from _simple("mad.wide", narrow, f"{wide} = T T {wide}")
     yield from _simple("div rem", every, "T = T nonzero_T")
+    yield from _simple("dp2a.lo.u32 dp2a.hi.s32", "u32 s32", "u32 = u32 u32 u32")
     yield from _simple("abs neg", "s16 s32 s64", "T = T")
     for name in "add", "sub":
         body = f"{name}.cc.u64 d0, a0, a1; {name}c.cc.u64 d1, a2, a3; {name}c.u64 d2, 0, 0;"

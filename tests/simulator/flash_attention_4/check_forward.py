@@ -12,6 +12,7 @@ from simulator.kernel_runs import replacing
 DENSE = Forward("bf16", 128, causal=False, group=2)
 CAUSAL = Forward("fp16", 128, causal=True)
 CASES = [DENSE, CAUSAL, Forward("fp16", 64, causal=False), Forward("bf16", 256, causal=True)]
+CASES.append(Forward("bf16", 128, causal=False, softcap=5.0))  # It uses tanh.approx.
 
 
 # Both lengths end inside a tile, and 533 keys take each ring of buffers round more than once.

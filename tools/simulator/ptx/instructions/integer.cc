@@ -156,6 +156,19 @@ Operation DecodeNegate(Decoder& decoder) {
   });
 }
 
+// The two halves of a, times two bytes of b, plus c.
+Operation DecodeDotProduct(Decoder& decoder) {
+  const int shift = 16 * decoder.RequireOneOf({"lo", "hi"});
+  const bool a_is_signed = decoder.TakeType("u32 s32").is_signed();
+  const bool b_is_signed = decoder.TakeType("u32 s32").is_signed();
+  return Lanewise(decoder, [=](uint32_t a, uint32_t b, uint32_t c) {
+    for (int i = 0; i < 2; ++i) {
+      c += Extend(a >> 16 * i, 16, a_is_signed) * Extend(b >> (shift + 8 * i), 8, b_is_signed);
+    }
+    return c;
+  });
+}
+
 constexpr Opcode kOpcodes[] = {
     {"add", "integer", DecodeAddOrSubtract<1>}, {"sub", "integer", DecodeAddOrSubtract<-1>},
     {"mul", "integer", DecodeMultiply<false>},  {"mad", "integer", DecodeMultiply<true>},
@@ -163,7 +176,7 @@ constexpr Opcode kOpcodes[] = {
     {"min", "integer", DecodeMinOrMax<false>},  {"max", "integer", DecodeMinOrMax<true>},
     {"abs", "integer", DecodeNegate<false>},    {"neg", "integer", DecodeNegate<true>},
     {"addc", "integer", DecodeCarryIn},         {"subc", "integer", DecodeCarryIn},
-    {"madc", "integer", DecodeCarryIn},
+    {"madc", "integer", DecodeCarryIn},         {"dp2a", "integer", DecodeDotProduct},
 };
 
 }  // namespace
