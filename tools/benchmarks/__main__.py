@@ -15,6 +15,7 @@ PARTS = {
     "models": "pretrained models against eager attention and SDPA; downloads 2 GB",
     "scaling": "the share of the FMA peak; two threads; ten times the length, batch or sequences",
     "triton_race": "GPU instruction counts and compile times against Triton's",
+    "flash_attention_4": "Hopper instruction counts against FlashAttention-4's; installs 0.4 GB",
     "tuner": "the tuner's search against an exhaustive one",
     "overheads": "the cost of a first, a warm and a repeated call",
     "gpu_compile": "the time from IR to cubin",
@@ -42,6 +43,12 @@ def main() -> None:
     parser.add_argument("--checkout", type=Path, help="for versus: another checkout, already built")
     parser.add_argument(
         "--plot", type=Path, default=Path("roofline.svg"), help="for roofline: the file to write"
+    )
+    parser.add_argument(
+        "--match", default="", metavar="REGEX", help="for flash_attention_4: only these rows"
+    )
+    parser.add_argument(
+        "--opcodes", action="store_true", help="for flash_attention_4: print each loop's opcodes"
     )
     options = parser.parse_args()
 

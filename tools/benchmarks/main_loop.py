@@ -1,31 +1,88 @@
-"""Counts the instructions of an attention kernel's main loop, in any compiler's binary."""
+"""Counts the instructions of an attention kernel's loops, in any compiler's binary.
 
+A turn is the shortest way round a loop that does all of the loop's work. So it takes no rare
+branch, and no wait in it has to try twice.
+"""
+
+import dataclasses
+import operator
 import re
 import subprocess
 import tempfile
 from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 _JUMPS = ("BRA", "s_branch", "s_cbranch")
 _ENDS = ("EXIT", "s_endpgm")
 _EXPS = ("MUFU.EX2", "v_exp_f32")
+_LOADS = ("UTMALDG", "UBLKCP", "LDGSTS")
+_ARRIVALS = ("SYNCS.ARRIVE", "ARRIVES.LDGSTSBAR")
+# The digits of an instruction's shape, and the lanes that share it.
+_SHAPES = {
+    r"[HQ]MMA\.(16)(8)(\d+)": 32,
+    r"[HQ]GMMA\.(\d+)x(\d+)x(\d+)": 128,
+    r"v_mfma_f32_(\d+)x(\d+)x(\d+)": 64,
+}
+_MOST_REPEATS = 16  # Of an inner loop.
+
+Amounts = tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class Instruction:
     opcode: str
+    products: float  # Multiply-adds for each lane of a warp.
+    loaded_bytes: int  # From global memory, for each lane.
     falls_through: bool
     target: str | None
 
+
+@dataclass(frozen=True)
+class Work:
+    """What one score needs."""
+
+    products: int
+    # Exponentials for each score lie below this. A forward pass has a few more for its rows.
+    most_exps: float
+    softcap: bool = False
+    loaded_bytes: float = 0  # Without this, a turn would skip the loads, as only the last ones do.
+
+    @staticmethod
+    def forward(head_dim: int, value_dim: int, softcap: bool = False) -> "Work":
+        return Work(head_dim + value_dim, 1.5, softcap)
+
+    @staticmethod
+    def backward(head_dim: int, value_dim: int) -> "Work":
+        return Work(3 * head_dim + 2 * value_dim, 1.05)
+
+    def under(self, blueprint: str, element_bytes: int = 2) -> "Work":
+        """A forward pass of ours loads K and V in its main loop, unless it has a producer."""
+        fields = dict(field.split("=") for field in blueprint.split(","))
+        if fields["routine"] == "wgmma":
+            return self
+        share = self.products * element_bytes / int(fields["bq"])
+        return dataclasses.replace(self, loaded_bytes=share)
+
+
+@dataclass(frozen=True)
+class Turn:
+    instructions: list[Instruction]
+    scores: float = 1  # Of one lane. A producer has none, so its counts are for the whole turn.
+
     @property
     def products(self) -> float:
-        """Multiply-adds for each lane of a warp."""
-        if self.opcode.startswith("HMMA.16816"):
-            return 16 * 8 * 16 / 32
-        if shape := re.search(r"(HGMMA.|mfma_f32_)(\d+)x(\d+)x(\d+)", self.opcode):
-            m, n, k = map(int, shape.groups()[1:])
-            return m * n * k / (128 if shape[1] == "HGMMA." else 64)
-        return 0
+        return sum(each.products for each in self.instructions) / self.scores
+
+    @property
+    def mix(self) -> dict[str, float]:
+        """The non-matrix instructions, by opcode."""
+        names = (each.opcode.split(".")[0] for each in self.instructions if not each.products)
+        return {name: count / self.scores for name, count in Counter(names).most_common()}
+
+    @property
+    def others(self) -> float:
+        return sum(not each.products for each in self.instructions) / self.scores
 
 
 def disassembly(binary: bytes, amd: bool) -> str:
@@ -34,6 +91,22 @@ def disassembly(binary: bytes, amd: bool) -> str:
         file.write(binary)
         file.flush()
         return subprocess.run([*tool, file.name], capture_output=True, text=True, check=True).stdout
+
+
+def _products(opcode: str) -> float:
+    for pattern, lanes in _SHAPES.items():
+        if shape := re.match(pattern, opcode):
+            m, n, k = map(int, shape.groups())
+            return m * n * k / lanes
+    return 0
+
+
+def _loaded_bytes(opcode: str) -> int:
+    if re.match(r"LDG(STS)?\.", opcode):
+        bits = re.search(r"\.[US]?(8|16|64|128)\b", opcode)
+        return int(bits[1]) // 8 if bits else 4
+    words = re.match(r"(?:buffer|global)_load_dword(?:x(\d))?", opcode)
+    return 4 * int(words[1] or 1) if words else 0
 
 
 def _parse(text: str) -> tuple[list[Instruction], dict[str, int]]:
@@ -45,39 +118,131 @@ def _parse(text: str) -> tuple[list[Instruction], dict[str, int]]:
         elif parts := re.match(r"\s+(?:/\*\w+\*/\s+(@\S+ )?|(?=\w.*//))([\w.]+)(.*)", line):
             guard, opcode, operands = parts.groups()
             jump = opcode.startswith(_JUMPS) and re.search(r"\.L_x_\d+|\bL\d+", operands)
-            conditional = guard or opcode.startswith("s_cbranch") or "," in operands
+            conditional = guard or opcode.startswith(("s_cbranch", "BRA.DIV")) or "," in operands
             leaves = opcode.startswith(_JUMPS + _ENDS) and not conditional
-            instructions.append(Instruction(opcode, not leaves, jump[0] if jump else None))
+            target = jump[0] if jump else None
+            amounts = _products(opcode), _loaded_bytes(opcode)
+            instructions.append(Instruction(opcode, *amounts, not leaves, target))
     return instructions, labels
 
 
-def _shortest_cycle(code: list[Instruction], labels: dict[str, int], start: int) -> list[int]:
-    came_from: dict[int, int] = {}
-    queue = deque([start])
-    while queue and start not in came_from:
-        at = queue.popleft()
-        following = [at + 1] if code[at].falls_through else []
-        if target := code[at].target:
-            following.append(labels[target])
-        for each in following:
-            if each < len(code) and each not in came_from:
-                came_from[each] = at
-                queue.append(each)
-    cycle = [start] if start in came_from else []
-    while cycle and came_from[cycle[-1]] != start:
-        cycle.append(came_from[cycle[-1]])
-    return cycle
+def _reached(start: int, edges: list[list[int]], within: set[int]) -> set[int]:
+    reached: set[int] = set()
+    stack = [start]
+    while stack:
+        found = within.intersection(edges[stack.pop()]) - reached
+        reached |= found
+        stack += found
+    return reached
 
 
-def mix_for_each_score(binary: bytes, amd: bool, head_dim: int) -> dict[str, float]:
-    """Non-matrix instructions by opcode, on the shortest way round, which takes no rare branch."""
-    code, labels = _parse(disassembly(binary, amd))
-    mixes = []
-    for start in [i for i, each in enumerate(code) if each.opcode.startswith(_EXPS)][::8]:
-        cycle = [code[i] for i in _shortest_cycle(code, labels, start)]
-        scores = sum(each.products for each in cycle) / (2 * head_dim)
-        # A whole turn has an exponential for each score, and both products.
-        if 0 < scores <= sum(each.opcode.startswith(_EXPS) for each in cycle) < 1.5 * scores:
-            counts = Counter(each.opcode.split(".")[0] for each in cycle if not each.products)
-            mixes.append({name: count / scores for name, count in counts.most_common()})
-    return min(mixes, key=lambda mix: sum(mix.values()))
+class Listing:
+    """A disassembled kernel, as a graph of its instructions."""
+
+    def __init__(self, text: str) -> None:
+        self.code, labels = _parse(text)
+        self._after: list[list[int]] = []
+        self._before: list[list[int]] = [[] for _ in self.code]
+        for at, each in enumerate(self.code):
+            following = [at + 1] * each.falls_through
+            following += [labels[each.target]] if each.target else []
+            self._after.append([to for to in following if to < len(self.code)])
+            for to in self._after[at]:
+                self._before[to].append(at)
+
+    def _loops_around(self, start: int) -> list[set[int]]:
+        """From the innermost outward. Without its entries, a loop leaves those inside it."""
+        loops: list[set[int]] = []
+        within = set(range(len(self.code)))
+        while loop := _reached(start, self._after, within) & _reached(start, self._before, within):
+            loops.insert(0, loop)
+            within = {at for at in loop if at > 0 and loop.issuperset(self._before[at])}
+        return loops
+
+    def _shortest_turn(
+        self,
+        start: int,
+        loop: set[int],
+        weights: list[Amounts],
+        is_whole: Callable[..., bool],
+    ) -> list[Instruction]:
+        """Of those whose sums of `weights` are whole. It may have to repeat an inner loop."""
+        limits = [_MOST_REPEATS * sum(x) for x in zip(*(weights[at] for at in loop), strict=True)]
+        first = start, weights[start]
+        came_from = {first: first}
+        queue = deque([first])
+        while queue:
+            at, sums = state = queue.popleft()
+            if start in self._after[at] and is_whole(*sums):
+                turn = [state]
+                while turn[-1] != first:
+                    turn.append(came_from[turn[-1]])
+                return [self.code[at] for at, _ in reversed(turn)]
+            for to in loop.intersection(self._after[at]) - {start}:
+                after = to, tuple(map(operator.add, sums, weights[to]))
+                if after not in came_from and all(map(operator.le, after[1], limits)):
+                    came_from[after] = state
+                    queue.append(after)
+        return []
+
+    def _starts(self, opcodes: tuple[str, ...]) -> Iterator[int]:
+        """The first such instruction in each stretch that has no branch."""
+        is_first = True
+        for at, each in enumerate(self.code):
+            is_first |= self._before[at] != [at - 1] or self._after[at - 1] != [at]
+            if is_first and each.opcode.startswith(opcodes):
+                is_first = False
+                yield at
+
+    def _has(self, places: Iterable[int], opcodes: tuple[str, ...]) -> bool:
+        return any(self.code[at].opcode.startswith(opcodes) for at in places)
+
+    def main_turn(self, work: Work) -> Turn | None:
+        """The one with the fewest other instructions, if any loop does all of a score's work."""
+        if not any(each.products for each in self.code):
+            return None
+        has_tanh = self._has(range(len(self.code)), ("MUFU.TANH",))
+        share = 0.5 if work.softcap and not has_tanh else 1  # The other half make the tanh.
+        weights: list[Amounts] = [
+            (
+                each.products,
+                share * each.opcode.startswith(_EXPS),
+                each.loaded_bytes if work.loaded_bytes else 0,
+            )
+            for each in self.code
+        ]
+
+        def is_whole(products: float, exps: float, loaded_bytes: float) -> bool:
+            scores = products / work.products
+            has_loads = loaded_bytes >= work.loaded_bytes * min(scores, exps // 4 * 4)
+            return 4 <= exps < work.most_exps * scores and has_loads
+
+        turns = []
+        for start in self._starts(_EXPS):
+            loops = self._loops_around(start)
+            loop = next((x for x in loops if any(self.code[at].products for at in x)), set())
+            if loop and (turn := self._shortest_turn(start, loop, weights, is_whole)):
+                exps = share * sum(each.opcode.startswith(_EXPS) for each in turn)
+                scores = sum(each.products for each in turn) / work.products
+                # If there are too few exponentials for that, some products are redundant.
+                turns.append(Turn(turn, scores if scores <= exps else exps // 4 * 4))
+        return min(turns, key=lambda turn: turn.others, default=None)
+
+    def producer_turn(self) -> Turn | None:
+        """That of an innermost loop with no product, which loads two tiles and signals each."""
+        weights: list[Amounts] = [
+            (each.opcode.startswith(_LOADS), each.opcode.startswith(_ARRIVALS))
+            for each in self.code
+        ]
+        found = []
+        for start in self._starts(_LOADS):
+            loops = self._loops_around(start)
+            loop = next((each for each in loops if self._has(each, _ARRIVALS)), set())
+            if (
+                loop
+                and not any(self.code[at].products for at in loop)
+                and (turn := self._shortest_turn(start, loop, weights, lambda x, y: min(x, y) >= 2))
+            ):
+                found.append((loop, Turn(turn)))
+        innermost = (turn for loop, turn in found if not any(other < loop for other, _ in found))
+        return min(innermost, key=lambda turn: turn.others, default=None)

@@ -18,7 +18,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from benchmarks.main_loop import disassembly, mix_for_each_score
+from benchmarks.main_loop import Listing, Work, disassembly
 
 # With the shared memory that a block may have.
 TARGETS = {
@@ -96,6 +96,12 @@ def binary_if_it_fits(kernel: Any, target: str) -> bytes | None:
     return None if spills or kernel.metadata.shared > TARGETS[target][1] else binary
 
 
+def others_for_each_score(binary: bytes, target: str, work: Work) -> float:
+    turn = Listing(disassembly(binary, target.startswith("gfx"))).main_turn(work)
+    assert turn, "the kernel has no main loop"
+    return turn.others
+
+
 def command(name: str, target: str, d: int, *more: str) -> bytes:
     problem = f"--problem=b=4,h=16,sq=4096,d={d},dtype=f16"
     return subprocess.check_output(["jitattn", name, problem, f"--target={target}", *more])
@@ -108,8 +114,8 @@ def our_counts(target: str, d: int) -> list[float]:
         dump = partial(command, "dump", target, d, f"--blueprint={candidate['blueprint']}")
         used = json.loads(dump("--stage=resources", "--json"))
         if not any(count for name, count in used.items() if "spill" in name):
-            mix = mix_for_each_score(dump("--stage=binary"), target.startswith("gfx"), d)
-            counts.append(sum(mix.values()))
+            work = Work.forward(d, d).under(candidate["blueprint"])
+            counts.append(others_for_each_score(dump("--stage=binary"), target, work))
     return counts
 
 
@@ -127,8 +133,8 @@ def best_of_triton(target: str, d: int) -> tuple[float, float, tuple[int, ...]]:
         kernel = compile_triton(target, d, *tile, stages)
         seconds = time.perf_counter() - start
         if binary := binary_if_it_fits(kernel, target):
-            mix = mix_for_each_score(binary, target.startswith("gfx"), d)
-            found.append((sum(mix.values()), seconds, (*tile, stages)))
+            count = others_for_each_score(binary, target, Work.forward(d, d))
+            found.append((count, seconds, (*tile, stages)))
     count, _, choices = min(found)
     return count, min(seconds for _, seconds, _ in found), choices
 
