@@ -126,11 +126,13 @@ def test_each_kind_of_problem_is_raced(simulated):
         "h=16,hkv=1,sq=1,sk=50,d=96,dv=64,v_in_k=1,page_size=16",
         "sq=128,d=64,dtype=e4m3",
         "op=backward,h=2,hkv=1,sq=128,d=32,causal=1",
+        "h=2,hkv=1,sq=40,sk=70,d=32,mask=1,bias=1,batch_invariant=1",
+        "sq=64,d=32,dtype=f32",
         "op=matmul,m=72,n=64+40,k=32+48",
     ]
     ran, records = simulated(*(f"--problem={x}" for x in problems))
     assert ran.returncode == 0
-    assert [x["samples"] for x in passed(records, "jitattn")] == [2] * 6
+    assert [x["samples"] for x in passed(records, "jitattn")] == [2] * 8
     assert [x["samples"] for x in passed(records, "triton")] == [2] * 5
 
 

@@ -222,6 +222,8 @@ class GpuOperators(torch.utils._python_dispatch.TorchDispatchMode):
         options = {"causal": given.get("is_causal") and (flash or "top_left")}
         if (left := given.get("window_size_left", -1)) >= 0:
             options["window"] = (left, None)
+        if (bias := given.get("attn_bias")) is not None:
+            options["bias"] = bias
         inputs = [given[name] for name in ("query", "key", "value")]
         if given.get("cum_seq_q") is None:
             layout = (lambda x: x.transpose(1, 2)) if flash else (lambda x: x)
@@ -250,6 +252,7 @@ class GpuOperators(torch.utils._python_dispatch.TorchDispatchMode):
         ("h=2,sq=30,d=32,causal=1,window_left=4", ["flash"]),
         ("h=2,sq=30,d=48,dv=32", ["cudnn"]),
         ("h=2,sq=30,d=32,softcap=1", []),
+        ("b=2,h=2,sq=30,sk=40,d=32,mask=1,bias=1", ["cudnn"]),
         ("m=8+8,n=16+8,k=32", ["cublas"]),
     ],
 )
@@ -282,12 +285,48 @@ def test_cudnns_front_end_is_told_the_window_and_the_pages(machine):
 
 
 def test_every_built_in_problem_is_one_that_the_library_reads(tmp_path):
-    every = [*families.named(families.names()), *map(problems.parse, families.SMOKE)]
+    every = [
+        *families.named(families.names()),
+        *map(problems.parse, families.SMOKE + families.SANITIZED),
+    ]
     assert all(problems.parse(str(problem)) == problem for problem in every)
     path = tmp_path / "problems.txt"
     path.write_text("".join(f"{problem.library_text()}\n" for problem in every))
     listed = subprocess.check_output(["jitattn", "check", "--list", "--problems", path], text=True)
     assert len(listed.splitlines()) == len(every) > 300
+
+
+def is_prefill(p):
+    return not p.backward and p.sq >= 128
+
+
+# Each has code of its own in the kernels, or a blueprint of its own.
+KINDS = {
+    "backward at 128": lambda p: p.backward and p.d == 128,
+    "backward at 192/128": lambda p: p.backward and (p.d, p.dv) == (192, 128),
+    "backward at 256": lambda p: p.backward and p.d == 256,
+    "wide heads": lambda p: is_prefill(p) and 288 <= p.d <= 384,
+    "f32": lambda p: p.dtype == "f32",
+    "fp8 prefill": lambda p: is_prefill(p) and p.dtype == "e4m3",
+    "paged prefill": lambda p: is_prefill(p) and p.page_size,
+    "fp8 KV prefill": lambda p: is_prefill(p) and p.k_dtype != p.dtype,
+    "invariant prefill": lambda p: is_prefill(p) and p.batch_invariant,
+    "latent decode": lambda p: p.v_in_k and (p.h, p.sq, p.d) == (128, 1, 576),
+    "a chunk": lambda p: (p.b, p.sq, p.sk) == (1, 128, 32768),
+    "fp8 KV decode": lambda p: p.sq == 1 and p.k_dtype != p.dtype,
+    "decode of one sequence": lambda p: (p.b, p.sq, p.sk) == (1, 1, 32768),
+    "softcap": lambda p: p.softcap,
+    "mask": lambda p: p.mask,
+    "bias": lambda p: p.bias,
+    "ragged": lambda p: p.cu_seqlens_k and p.causal,
+}
+
+
+@pytest.mark.parametrize("stage", ["smoke", "race", "candidates"])
+def test_a_stage_meets_every_kind_of_problem(stage):
+    usual = STAGES[stage].problems(parse_options([stage]))
+    usual = [problem for problem in usual if isinstance(problem, problems.Attention)]
+    assert [name for name, holds in KINDS.items() if not any(map(holds, usual))] == []
 
 
 def test_fields_choose_among_blueprints():
@@ -304,7 +343,8 @@ def test_fields_choose_among_blueprints():
         ("rase", "there is no 'rase'"),
         ("--family=prefil", "there is no 'prefil'"),
         ("--problem=sq=8", "sq and d are required"),
-        ("--problem=sq=8,d=8,bias=1", "the kit has no key 'bias'"),
+        ("--problem=sq=8,d=8,sinks=1", "the kit has no key 'sinks'"),
+        ("--problem=sq=8,d=8,bias=1,cu_seqlens_q=1,cu_seqlens_k=1", "takes no mask or bias"),
         ("--problem=sq=8,d=8,h=3,hkv=2", "hkv must divide h"),
         ("--problem=sq=8,d=8,cu_seqlens_q=1", "goes with either"),
         (f"--ptx={__file__}", "lacks the two lines"),

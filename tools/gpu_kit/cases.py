@@ -18,6 +18,7 @@ import jitattn
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 DTYPES |= {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
+MASK_KEEPS = 0.9
 GUARD_BYTES = 1 << 16
 GUARD_BYTE = 0x5A
 
@@ -150,7 +151,24 @@ class AttentionCase(Case):
             options["cu_seqlens_k"] = self.k_offsets
         if p.cu_seqlens_k or p.page_size:
             options["max_seqlen_k"] = max(self.k_lengths)
+        if p.batch_invariant:
+            options["batch_invariant"] = True
+        # All heads share one matrix. With one each, the race would time the memory that held them.
+        if p.mask:
+            draws = torch.rand((p.sq, p.sk), generator=self._generator, device=self.machine.device)
+            options["mask"] = draws < MASK_KEEPS
+        if p.bias:
+            options["bias"] = self.normal((p.sq, p.sk), p.out_dtype)
         return options
+
+    @functools.cached_property
+    def addend(self) -> Tensor | None:
+        """The bias and the mask, as one matrix to add to the scores."""
+        p, bias = self.problem, self.options.get("bias")
+        if not p.mask:
+            return bias
+        bias = self.plain[0].new_zeros((p.sq, p.sk)) if bias is None else bias
+        return bias.masked_fill(~self.options["mask"], -math.inf)
 
     def _paged(self) -> list[Tensor]:
         """K and V in shuffled pages, with NaN in the slots that no sequence has."""
@@ -177,7 +195,7 @@ class AttentionCase(Case):
     def _reference(self) -> dict[str, Tensor]:
         tensors = [self.as_dense(x) for x in (*self.plain, self.d_out) if x is not None]
         if not self.ragged:
-            return reference.attend(self.problem, *tensors)
+            return reference.attend(self.problem, *tensors, addend=self.addend)
         lengths = self.q_lengths, self.k_lengths, self.k_lengths, self.q_lengths
         sequences = zip(
             *(x.split(n, 2) for x, n in zip(tensors, lengths, strict=False)), strict=True

@@ -127,7 +127,7 @@ class Contest:
         return None
 
     def _repeats_itself(self, finisher: Finisher) -> bool:
-        """Our kernels use no atomics, so bits that change are a race."""
+        """Our kernels are deterministic by default, so bits that change are a race."""
         enough = time.monotonic() + (SECONDS_FOR_REPEATS if self.repeats is None else math.inf)
         for repeat in range(USUAL_REPEATS if self.repeats is None else self.repeats):
             if repeat > 0 and time.monotonic() > enough:

@@ -36,6 +36,13 @@ FAMILIES = {
     ],
     "fp8": [_prefill(8192, 128, "dtype=e4m3"), _prefill(8192, 256, "dtype=e4m3,causal=1")],
     "softcap": [_prefill(8192, 128, "softcap=1"), _prefill(8192, 128, "causal=1,softcap=1")],
+    "mask": [_prefill(4096, 128, "mask=1"), _prefill(4096, 128, "bias=1")],
+    "wide": [_prefill(4096, d, "causal=1") for d in (320, 288, 384)],
+    "f32": [_prefill(4096, 128, "dtype=f32"), _prefill(4096, 64, "dtype=f32,causal=1")],
+    "invariant": [
+        f"b=2,{GROUPED},sq=8192,causal=1,batch_invariant=1",
+        f"b=16,{GROUPED},sq=1,sk=4096,batch_invariant=1",
+    ],
     "window": [_prefill(16384, 128, "causal=1,window_left=1023")],
     "decode": [
         f"b=16,{GROUPED},sq=1,sk=4096",
@@ -62,14 +69,35 @@ SMOKE = [
     "b=3,h=24,sq=700,d=128,dtype=e4m3",
     "op=backward,b=2,h=4,sq=700,d=64,causal=1",
 ]
+# One for each other way through the kernels.
+SMOKE += [
+    "op=backward,h=4,hkv=2,sq=700,d=128",
+    "op=backward,h=4,sq=700,d=192,dv=128,causal=1",
+    "op=backward,h=4,sq=700,d=256,causal=1",
+    "h=4,sq=700,d=320,causal=1",
+    "h=4,sq=700,d=128,dtype=f32",
+    "b=3,h=24,hkv=6,sq=700,d=128,causal=1,page_size=32",
+    f"b=3,h=24,hkv=6,sq=700,d=128,{FP8_KV}",
+    "b=3,h=24,hkv=6,sq=700,d=128,causal=1,batch_invariant=1",
+    f"b=3,h=128,sk=3000,{LATENT}",
+    f"{GROUPED},sq=128,sk=32768,dtype=f16,causal=1",
+    f"b=3,{GROUPED},sq=1,sk=3000,{FP8_KV}",
+    f"{GROUPED},sq=1,sk=32768",
+    "b=3,h=24,sq=700,d=128,softcap=1",
+    "b=3,h=24,sq=700,d=128,mask=1",
+    "b=3,h=24,sq=700,d=128,bias=1",
+    f"b=9,h=8,sq=700,d=128,causal=1,{RAGGED}",
+]
 # The sanitizer's racecheck is hundreds of times slower than the kernel.
 SANITIZED = [
     "h=140,hkv=2,sq=128,sk=600,d=64,causal=1",
     "b=2,h=8,hkv=2,sq=1,sk=1100,d=128,page_size=16",
     "h=140,hkv=2,sq=128,sk=300,d=64,dtype=e4m3",
     "op=backward,h=2,sq=300,d=64,causal=1",
+    f"h=128,sk=600,{LATENT}",
+    f"b=3,h=48,hkv=2,sq=128,sk=300,d=64,causal=1,cu_seqlens_q=1,page_size=16,{FP8_KV}",
 ]
-# What the candidates, profile and ptx stages run.
+# What the profile and ptx stages run.
 FEW = [FAMILIES[name][0] for name in ("dense", "causal", "decode", "backward", "fp8")]
 
 
@@ -103,3 +131,7 @@ def usual_race() -> list[Problem]:
     """Every family, and one problem from each suite."""
     samples = [[rows[len(rows) // 4]] for rows in map(_suite, suite_names())]
     return in_turns([*FAMILIES.values(), *samples])
+
+
+def every_family() -> list[Problem]:
+    return in_turns(FAMILIES.values())

@@ -24,7 +24,8 @@ def _cudnn(case: AttentionCase, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     if not case.ragged:
         # Unlike scaled_dot_product_attention, this leaves it to cuDNN which head dims it takes.
         attend = torch.ops.aten._scaled_dot_product_cudnn_attention
-        return attend(q, k, v, None, problem.backward, 0.0, causal, False)[0]
+        addend = None if case.addend is None else case.addend.expand(problem.b, problem.h, -1, -1)
+        return attend(q, k, v, addend, problem.backward, 0.0, causal, False)[0]
     sequences = case.q_offsets, case.k_offsets, max(case.q_lengths), max(case.k_lengths)
     attend = torch.ops.aten._cudnn_attention_forward
     return attend(q, k, v, None, *sequences, True, 0.0, causal, False)[0]
@@ -32,8 +33,10 @@ def _cudnn(case: AttentionCase, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def _flash(case: AttentionCase, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     problem = case.problem
-    if problem.softcap or problem.d != problem.dv:
-        raise NotImplementedError("PyTorch's flash back end has no softcap or unequal head dims")
+    if problem.softcap or problem.mask or problem.bias or problem.d != problem.dv:
+        raise NotImplementedError(
+            "PyTorch's flash back end has no softcap, mask, bias or unequal head dims"
+        )
     offsets = (case.q_offsets, case.k_offsets) if case.ragged else (None, None)
     inputs = (q, k, v) if case.ragged else (x.transpose(1, 2) for x in (q, k, v))
     out = torch.ops.aten._flash_attention_forward(

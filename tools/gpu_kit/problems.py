@@ -10,9 +10,11 @@ from gpu_kit import tensor_files
 DTYPES = ("f32", "f16", "bf16", "e4m3", "e5m2")
 FP8 = ("e4m3", "e5m2")
 # The keys that are 0 or 1, and what to tell someone who gives more.
-SWITCHES = dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "v_in_k"), "") | {
+SWITCHES = dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "v_in_k", "batch_invariant"), "") | {
     "causal": ", since the kit has only the bottom-right mask",
     "softcap": ", since the kit chooses the cap",
+    "mask": ", since the kit makes the mask",
+    "bias": ", since the kit makes the bias",
 }
 
 
@@ -43,6 +45,9 @@ class Attention:
     cu_seqlens_k: int = 0
     page_size: int = 0
     v_in_k: int = 0
+    mask: int = 0
+    bias: int = 0
+    batch_invariant: int = 0
     # Files that hold q, k and v, and that receive the output.
     inputs: str = ""
     out: str = ""
@@ -70,6 +75,8 @@ class Attention:
             ),
             "v_in_k needs dv <= d and one dtype": not self.v_in_k
             or (self.dv <= self.d and self.k_dtype == self.v_dtype),
+            "a ragged batch takes no mask or bias": not self.cu_seqlens_q
+            or not (self.mask or self.bias),
             "inputs holds a dense batch": not self.inputs
             or not (self.cu_seqlens_q or self.page_size or self.v_in_k),
         }
@@ -92,7 +99,8 @@ class Attention:
         return "bf16" if self.dtype in FP8 else self.dtype
 
     def library_text(self) -> str:
-        return f"{self},out_dtype={self.out_dtype}" if self.dtype in FP8 else str(self)
+        text = str(self).replace(",bias=1", f",bias={self.out_dtype}")
+        return f"{text},out_dtype={self.out_dtype}" if self.dtype in FP8 else text
 
     def lengths(self) -> list[tuple[int, int]]:
         """Each sequence's queries and keys. A ragged batch has 0.1 to 1.9 times the mean."""

@@ -84,7 +84,7 @@ def smoke(problem: Problem, options: Namespace, reporter: Reporter) -> None:
         case.ask(jitattn.blueprints)
     )
     contest = Contest(case, reporter, options.hang, options.repeats)
-    # One at a time, so that each has its result even if the 20 seconds end before the next.
+    # One at a time, so that each has its result even if the stage's time ends before the next.
     for blueprint in blueprints:
         contest.run([_forced(case, blueprint)], timed=False)
 

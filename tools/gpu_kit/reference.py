@@ -19,9 +19,18 @@ def _hidden(problem: Attention, diagonals: Tensor, keys: int) -> Tensor | None:
 
 
 def attend(
-    problem: Attention, q: Tensor, k: Tensor, v: Tensor, d_out: Tensor | None = None
+    problem: Attention,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    d_out: Tensor | None = None,
+    *,
+    addend: Tensor | None = None,
 ) -> dict[str, Tensor]:
-    """`out` and `lse` of a dense batch, and with `d_out` also `dq`, `dk` and `dv`."""
+    """`out` and `lse` of a dense batch, and with `d_out` also `dq`, `dk` and `dv`.
+
+    `addend` is [queries, keys], and is added to every head's scores.
+    """
     (batch, heads, queries, d), (_, kv_heads, keys, dv) = q.shape, v.shape
     group, scale = heads // kv_heads, d**-0.5
     shapes = {"out": (*q.shape[:3], dv), "lse": (*q.shape[:3], 1)}
@@ -55,6 +64,8 @@ def attend(
             scores = (q_rows * scale) @ k_rows.mT
             bent = torch.tanh(scores / SOFTCAP) if problem.softcap else None
             scores = scores if bent is None else SOFTCAP * bent
+            if addend is not None:
+                scores.unflatten(1, (group, -1)).add_(addend[here[2], :seen])
             if (hidden := _hidden(problem, diagonals, seen)) is not None:
                 scores.unflatten(1, (group, -1)).masked_fill_(hidden, -math.inf)
             lse = scores.logsumexp(-1, keepdim=True)

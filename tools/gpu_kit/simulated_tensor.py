@@ -16,7 +16,7 @@ VERSION = (1, 3)
 ALIGNMENT = 256
 CAPSULE_NAME = b"dlpack_exchange_api"
 TYPE_CODES = {torch.int32: 0, torch.uint8: 1, torch.float16: 2, torch.float32: 2}
-TYPE_CODES |= {torch.bfloat16: 4, torch.float8_e4m3fn: 10, torch.float8_e5m2: 12}
+TYPE_CODES |= {torch.bfloat16: 4, torch.bool: 6, torch.float8_e4m3fn: 10, torch.float8_e5m2: 12}
 
 
 class DLTensor(ctypes.Structure):

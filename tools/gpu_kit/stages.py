@@ -70,12 +70,12 @@ class Stage:
 
 MACHINE = Stage(device_checks.describe)
 STAGES = {
-    "smoke": Stage(race.smoke, _problems(_parsed(families.SMOKE)), seconds=20, traps=True),
+    "smoke": Stage(race.smoke, _problems(_parsed(families.SMOKE)), seconds=60, traps=True),
     "forms": Stage(device_checks.forms, seconds=60),
     "conformance": Stage(command_checks.conformance, _conformance_texts, seconds=120, traps=True),
     "peaks": Stage(device_checks.peaks, seconds=30),
     "race": Stage(race.race, _problems(families.usual_race)),
-    "candidates": Stage(race.candidates, _problems(_parsed(families.FEW))),
+    "candidates": Stage(race.candidates, _problems(families.every_family)),
     "sanitize": Stage(command_checks.sanitize, _texts(_parsed(families.SANITIZED))),
     "profile": Stage(command_checks.profile, _texts(_parsed(families.FEW))),
     "ptx": Stage(race.write_ptx, _problems(_parsed(families.FEW[:1]))),

@@ -67,7 +67,9 @@ class Launch:
         # Triton adds two pointers to scratch memory, which these kernels do not use.
         self.values += [np.uint64(0)] * 2
         constants = {name: value for name, value in arguments.items() if name.isupper()}
-        options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": True}
+        options: dict[str, Any] = {"num_warps": tiles.warps, "num_stages": tiles.stages}
+        options["enable_fp_fusion"] = True
+        options["default_dot_input_precision"] = "tf32x3"  # One tf32 product would fail the check.
         if not machine.measures:
             options["ptx_version"] = SIMULATED_PTX_VERSION
         source = ASTSource(kernel, signature, constants, hints)
@@ -113,6 +115,8 @@ def _choices(case: AttentionCase) -> list[Tiles]:
         if problem.dv > 256:
             return [Tiles(16, 32, 4, 2), Tiles(rows, 64, 8, 2)]
         return [Tiles(rows, 64, 4, 3), Tiles(rows, 128, 4, 2)]
+    if problem.dtype == "f32":
+        return [Tiles(64, 32, 4, 2), Tiles(128, 32, 8, 2)]
     if problem.d > 128:
         return [Tiles(64, 64, 4, 2), Tiles(128, 64, 8, 2), Tiles(128, 32, 8, 3)]
     return [Tiles(64, 64, 4, 3), Tiles(128, 64, 8, 3), Tiles(128, 128, 8, 3)]
@@ -185,6 +189,8 @@ def _contender(case: AttentionCase, tiles: Tiles) -> Contender:
     # A refusal waits for this contender's turn, as a compiler's error does.
     plan: Future[Plan] = Future()
     try:
+        if case.problem.mask or case.problem.bias:
+            raise NotImplementedError("the Triton kernels take no mask or bias")
         plan.set_result((_backward if case.problem.backward else _forward)(case, tiles))
     except (NotImplementedError, OverflowError) as error:
         plan.set_exception(error)
