@@ -67,9 +67,7 @@ class Launch:
         # Triton adds two pointers to scratch memory, which these kernels do not use.
         self.values += [np.uint64(0)] * 2
         constants = {name: value for name, value in arguments.items() if name.isupper()}
-        options: dict[str, Any] = {"num_warps": tiles.warps, "num_stages": tiles.stages}
-        options["enable_fp_fusion"] = True
-        options["default_dot_input_precision"] = "tf32x3"  # One tf32 product would fail the check.
+        options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": True}
         if not machine.measures:
             options["ptx_version"] = SIMULATED_PTX_VERSION
         source = ASTSource(kernel, signature, constants, hints)
@@ -213,6 +211,9 @@ def _contender(case: AttentionCase, tiles: Tiles) -> Contender:
 def contenders(case: Case) -> list[Contender]:
     if not isinstance(case, AttentionCase):
         return []
+    if case.problem.dtype == "f32":
+        # One tf32 product would fail the check. Each problem has a process of its own.
+        triton.knobs.language.fp32_default = "tf32x3"
     choices = _choices(case)
     return [
         _contender(case, tiles) for tiles in (choices if case.machine.measures else choices[:1])
