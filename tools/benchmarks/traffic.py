@@ -20,7 +20,8 @@ class Call:
     options: dict[str, Any]
 
     def run(self, **more: Any) -> None:
-        jitattn.attention(*self.inputs, **self.options, **more)
+        q, k, v = self.inputs
+        jitattn.attention(q, k, v, **self.options, **more)
 
     def key(self) -> str:
         return str(jitattn.explain(*self.inputs, **self.options)["key"])
