@@ -23,14 +23,14 @@ def branch(label: int) -> str:
     return f"@P0 BRA `(.L_x_{label})"
 
 
-def test_a_turn_skips_rare_work_but_no_product():
+def test_a_turn_skips_rare_work_but_no_product_or_addition():
     rare = [branch(1), *["FMUL R2"] * 20, 1]
-    fifth = [branch(2), "STSM R3", PRODUCT, 2]
+    fifth = [branch(2), "STSM R3", PRODUCT, 2, branch(3), "REDG.E.ADD.F32x4 R3", 3]
     turn = listing(0, *[PRODUCT] * 4, *EXPS, *rare, *fifth, branch(0), "EXIT").main_turn(
         Work.backward(16, 16)
     )
     assert (turn.scores, turn.products) == (8, 80)
-    assert turn.mix == {"MUFU": 1, "BRA": 3 / 8, "STSM": 1 / 8}
+    assert turn.mix == {"MUFU": 1, "BRA": 4 / 8, "STSM": 1 / 8, "REDG": 1 / 8}
 
 
 def test_phases_with_fewer_products_do_not_add_up_to_a_turn():
@@ -59,11 +59,16 @@ def test_a_softcaps_exponentials_are_not_scores(tanh):
     assert code.main_turn(Work.forward(16, 16, softcap=True)).scores == 8
 
 
-def test_the_producers_turn_goes_round_its_inner_loop_and_skips_no_load():
-    spin = [2, "SYNCS.PHASECHK.TRANS64.TRYWAIT P0", branch(2)]
-    inner = [1, *spin, *LOAD, branch(3), *LOAD, 3, *["IADD3 R4"] * 9, branch(1)]
-    code = listing(0, *LOAD, *LOAD, branch(4), *inner, 4, branch(0), "EXIT")
-    assert len(code.producer_turn().instructions) == 17
+def test_the_producers_turn_is_in_the_main_loops_phase_and_skips_no_load_or_wait():
+    wait = "SYNCS.PHASECHK.TRANS64.TRYWAIT P0"
+    waiting = [branch(3), wait, branch(3), 2, wait, branch(2), 3]
+    blocks = [1, *waiting, *LOAD, branch(4), *LOAD, 4, branch(1)]
+    producer = [0, *LOAD, *LOAD, branch(5), *blocks, 5, branch(0), "EXIT"]
+    consumer = [6, PRODUCT, *EXPS, PRODUCT, branch(6), "EXIT"]
+    other_phase = [8, *LOAD, *LOAD, branch(8), "EXIT"]
+    code = listing(branch(7), *other_phase, 7, branch(6), *producer, *consumer)
+    turn = code.producer_turn(code.main_turn(Work.forward(16, 16)))
+    assert turn.mix == {"BRA": 4, "UTMALDG": 2, "SYNCS": 3}
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a", "gfx942"])
@@ -73,5 +78,6 @@ def test_our_dense_kernel_makes_no_product_that_a_score_does_not_need(target):
         ["jitattn", "dump", problem, f"--target={target}", "--stage=binary"]
     )
     code = Listing(disassembly(binary, amd=target == "gfx942"))
-    assert code.main_turn(Work.forward(64, 64)).products == 128
-    assert (code.producer_turn() is not None) == (target == "sm_90a")
+    turn = code.main_turn(Work.forward(64, 64))
+    assert turn.products == 128
+    assert (code.producer_turn(turn) is not None) == (target == "sm_90a")

@@ -38,7 +38,8 @@ class Loops:
     @staticmethod
     def of(name: str, binary: bytes, work: Work) -> "Loops":
         listing = Listing(disassembly(binary, amd=False))
-        return Loops(name, listing.main_turn(work), listing.producer_turn())
+        main = listing.main_turn(work)
+        return Loops(name, main, listing.producer_turn(main) if main else None)
 
     def report(self, opcodes: bool) -> None:
         if not self.main:

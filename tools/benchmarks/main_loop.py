@@ -18,6 +18,8 @@ _ENDS = ("EXIT", "s_endpgm")
 _EXPS = ("MUFU.EX2", "v_exp_f32")
 _LOADS = ("UTMALDG", "UBLKCP", "LDGSTS")
 _ARRIVALS = ("SYNCS.ARRIVE", "ARRIVES.LDGSTSBAR")
+_WAITS = ("SYNCS.PHASECHK",)
+_ADDITIONS = ("REDG", "RED.")
 # The digits of an instruction's shape, and the lanes that share it.
 _SHAPES = {
     r"[HQ]MMA\.(16)(8)(\d+)": 32,
@@ -67,6 +69,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Turn:
+    start: int
     instructions: list[Instruction]
     scores: float = 1  # Of one lane. A producer has none, so its counts are for the whole turn.
 
@@ -159,31 +162,34 @@ class Listing:
             within = {at for at in loop if at > 0 and loop.issuperset(self._before[at])}
         return loops
 
-    def _shortest_turn(
+    def _turn(
         self,
         start: int,
         loop: set[int],
+        wanted: set[int],
         weights: list[Amounts],
         is_whole: Callable[..., bool],
-    ) -> list[Instruction]:
-        """Of those whose sums of `weights` are whole. It may have to repeat an inner loop."""
+    ) -> list[int]:
+        """The shortest that passes the most of `wanted`, among those whose sums of `weights` are
+        whole. For that it may have to repeat an inner loop."""
         limits = [_MOST_REPEATS * sum(x) for x in zip(*(weights[at] for at in loop), strict=True)]
-        first = start, weights[start]
+        first = start, weights[start], frozenset(wanted & {start})
         came_from = {first: first}
         queue = deque([first])
-        while queue:
-            at, sums = state = queue.popleft()
-            if start in self._after[at] and is_whole(*sums):
-                turn = [state]
-                while turn[-1] != first:
-                    turn.append(came_from[turn[-1]])
-                return [self.code[at] for at, _ in reversed(turn)]
+        turn, most = [], -1
+        while queue and most < len(wanted):
+            at, sums, passed = state = queue.popleft()
+            if start in self._after[at] and len(passed) > most and is_whole(*sums):
+                turn, most = [state], len(passed)
             for to in loop.intersection(self._after[at]) - {start}:
-                after = to, tuple(map(operator.add, sums, weights[to]))
-                if after not in came_from and all(map(operator.le, after[1], limits)):
+                added = tuple(map(operator.add, sums, weights[to]))
+                after = to, added, passed | {to} if to in wanted else passed
+                if after not in came_from and all(map(operator.le, added, limits)):
                     came_from[after] = state
                     queue.append(after)
-        return []
+        while turn and turn[-1] != first:
+            turn.append(came_from[turn[-1]])
+        return [at for at, _, _ in reversed(turn)]
 
     def _starts(self, opcodes: tuple[str, ...]) -> Iterator[int]:
         """The first such instruction in each stretch that has no branch."""
@@ -194,14 +200,18 @@ class Listing:
                 is_first = False
                 yield at
 
-    def _has(self, places: Iterable[int], opcodes: tuple[str, ...]) -> bool:
-        return any(self.code[at].opcode.startswith(opcodes) for at in places)
+    def _find(self, opcodes: tuple[str, ...], places: Iterable[int]) -> set[int]:
+        return {at for at in places if self.code[at].opcode.startswith(opcodes)}
+
+    def _multiplies(self, places: Iterable[int]) -> bool:
+        return any(self.code[at].products for at in places)
 
     def main_turn(self, work: Work) -> Turn | None:
         """The one with the fewest other instructions, if any loop does all of a score's work."""
-        if not any(each.products for each in self.code):
+        everywhere = range(len(self.code))
+        if not self._multiplies(everywhere):
             return None
-        has_tanh = self._has(range(len(self.code)), ("MUFU.TANH",))
+        has_tanh = self._find(("MUFU.TANH",), everywhere)
         share = 0.5 if work.softcap and not has_tanh else 1  # The other half make the tanh.
         weights: list[Amounts] = [
             (
@@ -212,37 +222,43 @@ class Listing:
             for each in self.code
         ]
 
+        def scores_of(products: float, exps: float) -> float:
+            """If there are too few exponentials for the products, some of those are redundant."""
+            return products / work.products if products <= exps * work.products else exps // 4 * 4
+
         def is_whole(products: float, exps: float, loaded_bytes: float) -> bool:
-            scores = products / work.products
-            has_loads = loaded_bytes >= work.loaded_bytes * min(scores, exps // 4 * 4)
-            return 4 <= exps < work.most_exps * scores and has_loads
+            has_loads = loaded_bytes >= work.loaded_bytes * scores_of(products, exps)
+            return 4 <= exps < work.most_exps * products / work.products and has_loads
 
         turns = []
         for start in self._starts(_EXPS):
-            loops = self._loops_around(start)
-            loop = next((x for x in loops if any(self.code[at].products for at in x)), set())
-            if loop and (turn := self._shortest_turn(start, loop, weights, is_whole)):
-                exps = share * sum(each.opcode.startswith(_EXPS) for each in turn)
-                scores = sum(each.products for each in turn) / work.products
-                # If there are too few exponentials for that, some products are redundant.
-                turns.append(Turn(turn, scores if scores <= exps else exps // 4 * 4))
+            loop = next(filter(self._multiplies, self._loops_around(start)), set())
+            # Only rows past the end skip their additions to dQ.
+            if places := self._turn(start, loop, self._find(_ADDITIONS, loop), weights, is_whole):
+                products, exps, _ = map(sum, zip(*(weights[at] for at in places), strict=True))
+                turns.append(
+                    Turn(start, [self.code[at] for at in places], scores_of(products, exps))
+                )
         return min(turns, key=lambda turn: turn.others, default=None)
 
-    def producer_turn(self) -> Turn | None:
-        """That of an innermost loop with no product, which loads two tiles and signals each."""
-        weights: list[Amounts] = [
-            (each.opcode.startswith(_LOADS), each.opcode.startswith(_ARRIVALS))
-            for each in self.code
-        ]
-        found = []
+    def producer_turn(self, main: Turn) -> Turn | None:
+        """That of the loop which feeds `main`, with every load and every first try of a wait."""
+        loops = {}
         for start in self._starts(_LOADS):
-            loops = self._loops_around(start)
-            loop = next((each for each in loops if self._has(each, _ARRIVALS)), set())
-            if (
-                loop
-                and not any(self.code[at].products for at in loop)
-                and (turn := self._shortest_turn(start, loop, weights, lambda x, y: min(x, y) >= 2))
-            ):
-                found.append((loop, Turn(turn)))
-        innermost = (turn for loop, turn in found if not any(other < loop for other, _ in found))
-        return min(innermost, key=lambda turn: turn.others, default=None)
+            signalling = (x for x in self._loops_around(start) if self._find(_ARRIVALS, x))
+            if (loop := next(signalling, None)) and not self._multiplies(loop):
+                loops[start] = loop
+        innermost = [at for at in loops if not any(other < loops[at] for other in loops.values())]
+        if not innermost:
+            return None
+        # Of a kernel's several phases, the right one's roles part last.
+        everywhere = set(range(len(self.code)))
+        before_main = _reached(main.start, self._before, everywhere)
+        start = max(
+            innermost, key=lambda at: len(_reached(at, self._before, everywhere) & before_main)
+        )
+        loop = loops[start]
+        waits = {at for at in self._find(_WAITS, loop) if self._loops_around(at)[0] == loop}
+        wanted = self._find(_LOADS, loop) | waits
+        places = self._turn(start, loop, wanted, [()] * len(self.code), lambda: True)
+        return Turn(start, [self.code[at] for at in places])
