@@ -113,6 +113,8 @@ def _choices(case: AttentionCase) -> list[Tiles]:
         if problem.dv > 256:
             return [Tiles(16, 32, 4, 2), Tiles(rows, 64, 8, 2)]
         return [Tiles(rows, 64, 4, 3), Tiles(rows, 128, 4, 2)]
+    if problem.dtype == "f32":
+        return [Tiles(64, 32, 4, 2), Tiles(128, 32, 8, 2)]
     if problem.d > 128:
         return [Tiles(64, 64, 4, 2), Tiles(128, 64, 8, 2), Tiles(128, 32, 8, 3)]
     return [Tiles(64, 64, 4, 3), Tiles(128, 64, 8, 3), Tiles(128, 128, 8, 3)]
@@ -185,6 +187,8 @@ def _contender(case: AttentionCase, tiles: Tiles) -> Contender:
     # A refusal waits for this contender's turn, as a compiler's error does.
     plan: Future[Plan] = Future()
     try:
+        if case.problem.mask or case.problem.bias:
+            raise NotImplementedError("the Triton kernels take no mask or bias")
         plan.set_result((_backward if case.problem.backward else _forward)(case, tiles))
     except (NotImplementedError, OverflowError) as error:
         plan.set_exception(error)
@@ -207,6 +211,9 @@ def _contender(case: AttentionCase, tiles: Tiles) -> Contender:
 def contenders(case: Case) -> list[Contender]:
     if not isinstance(case, AttentionCase):
         return []
+    if case.problem.dtype == "f32":
+        # One tf32 product would fail the check. Each problem has a process of its own.
+        triton.knobs.language.fp32_default = "tf32x3"
     choices = _choices(case)
     return [
         _contender(case, tiles) for tiles in (choices if case.machine.measures else choices[:1])
