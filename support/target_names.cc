@@ -19,10 +19,10 @@ struct GpuTarget {
 
 // From NVIDIA's table of compute capabilities, and ROCm's of GPU specifications.
 constexpr auto kGpuTargets = std::to_array<GpuTarget>({
-    {"sm_80", "a100 a30"},
-    {"sm_86", "a2 a10 a16 a40 rtx3060 rtx3070 rtx3080 rtx3090 rtxa4000 rtxa5000 rtxa6000"},
+    {"sm_80", "a100 a30 a800"},
+    {"sm_86", "a2 a10 a10g a16 a40 rtx3060 rtx3070 rtx3080 rtx3090 rtxa4000 rtxa5000 rtxa6000"},
     {"sm_89", "l4 l40 l40s rtx4060 rtx4070 rtx4080 rtx4090 rtx6000ada"},
-    {"sm_90a", "h20 h100 h200 gh200"},
+    {"sm_90a", "h20 h100 h200 h800 gh200"},
     {"sm_100", "b200 gb200"},
     {"sm_120", "rtx5060 rtx5070 rtx5080 rtx5090 rtxpro6000"},
     {"gfx90a", "mi210 mi250 mi250x"},
@@ -59,7 +59,10 @@ std::vector<std::string> GpuTargets() {
 }
 
 std::optional<std::string_view> FindGpuTarget(std::string_view name) {
-  const std::string wanted = Essence(name);
+  // ROCm calls one card "MI250X/MI250".
+  std::string wanted = Essence(name.substr(0, name.find('/')));
+  // It is what PyTorch and nvidia-smi report for Hopper.
+  if (wanted == "sm90") wanted = "sm90a";
   for (const GpuTarget& target : kGpuTargets) {
     if (wanted == Essence(target.name)) return target.name;
     for (const std::string_view product : absl::StrSplit(target.products, ' ')) {

@@ -124,7 +124,7 @@ bool ExamineFile(std::string_view topic, const std::string& path, Findings& foun
   const Json& counts = cache["counts"];
   for (const Json& fault : cache["faults"]) {
     found.Fault(topic, Format("{}: {}", path, fault.get<std::string>()),
-                "calls still work, but may compile");
+                "calls that need its code must compile instead");
   }
   if (!cache["faults"].empty()) return false;
   found.Fine(topic, Format("{}: {} measured, {} predicted, {} kernels, {} KiB", path,
@@ -189,12 +189,11 @@ std::string Diagnose(const Settings& settings, Devices& devices) {
     shipped |= ExamineSystemCache(path, found);
   if (settings.cache_path.empty() && shipped) {
     found.Fine("cache", "it is off, so code comes from the system cache, and nothing new is kept");
+  } else if (settings.cache_path.empty() && settings.compile == CompileMode::kNever) {
+    found.Fault("cache", "it is off and no system cache has code, so no call can run",
+                "name a cache that was warmed for this machine in JITATTN_SYSTEM_CACHE");
   } else if (settings.cache_path.empty()) {
-    found.Lack("cache",
-               settings.compile == CompileMode::kNever
-                   ? "it is off, so no call can run"
-                   : "it is off, so each process compiles afresh",
-               "set JITATTN_CACHE to a file");
+    found.Lack("cache", "it is off, so each process compiles afresh", "set JITATTN_CACHE to a file");
   }
   if (settings.compile == CompileMode::kNever)
     found.Fine("compile", "JITATTN_COMPILE is never, so a call whose code is in no cache fails");

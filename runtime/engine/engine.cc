@@ -40,7 +40,7 @@ Engine::Engine(const jitattn_context_options& options, const EngineLimits& limit
       devices_(settings_),
       kernels_(cache_, stats_, settings_.log,
                options.parallel_for != nullptr ? 1 : devices_.cpu_threads()),
-      forecaster_(cache_, kernels_, settings_.log),
+      forecaster_(cache_, kernels_, settings_.log, settings_.compile == CompileMode::kNever),
       tuner_(cache_, kernels_, forecaster_, stats_, settings_.log),
       chooser_(settings_, kernels_, forecaster_, tuner_, stats_),
       recorder_(settings_),

@@ -38,13 +38,24 @@ Blueprint Forecaster::Choose(const Device& device, const Problem& problem,
   // What won on another model of this chip, or with other threads, may be far off here.
   const double limit = kFarthestEstimate * device.model().Estimate(problem, ranked.front());
   const auto faults = kernels_.Faults(device, problem);
-  for (const Blueprint& winner : Winners(target, problem)) {
-    if (device.model().Estimate(problem, winner) <= limit && !faults.contains(ToText(winner)))
-      return winner;
-  }
+  std::vector<Blueprint> winners = Winners(target, problem);
+  std::erase_if(winners, [&](const Blueprint& each) { return faults.contains(ToText(each)); });
+  const auto far = std::ranges::stable_partition(winners, [&](const Blueprint& each) {
+    return device.model().Estimate(problem, each) <= limit;
+  });
+
   const auto stored = cache_.FindPrediction(target.architecture(), ToText(KeyOf(problem)));
-  if (!stored || faults.contains(stored->blueprint)) return ranked.front();
-  return Usable(stored->blueprint, problem, target, log_).value_or(ranked.front());
+  const bool is_stored = stored && !faults.contains(stored->blueprint);
+  const auto predicted = is_stored ? Usable(stored->blueprint, problem, target, log_) : std::nullopt;
+  std::vector<Blueprint> choices = winners;
+  choices.insert(choices.begin() + (far.begin() - winners.begin()),
+                 predicted.value_or(ranked.front()));
+  if (!never_compiles_) return choices.front();
+  // A slow kernel is better than an error.
+  const auto built = std::ranges::find_if(choices, [&](const Blueprint& each) {
+    return kernels_.Locate(device, problem, each, /*fetch=*/false).place != CodePlace::kMissing;
+  });
+  return built != choices.end() ? *built : choices.front();
 }
 
 std::vector<Blueprint> Forecaster::BuildOnce(const Target& target, const Problem& problem,

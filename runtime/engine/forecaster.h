@@ -15,8 +15,8 @@ std::optional<Blueprint> Usable(const std::string& blueprint, const Problem& pro
 // Chooses and stores blueprints without measuring them. Its results hold for an architecture.
 class Forecaster {
  public:
-  Forecaster(Cache& cache, KernelStore& kernels, const Log& log)
-      : cache_(cache), kernels_(kernels), log_(log) {}
+  Forecaster(Cache& cache, KernelStore& kernels, const Log& log, bool never_compiles)
+      : cache_(cache), kernels_(kernels), log_(log), never_compiles_(never_compiles) {}
 
   // The first of `ranked`, unless the cache has a choice for this key, whose code it may have too.
   Blueprint Choose(const Device& device, const Problem& problem,
@@ -35,6 +35,7 @@ class Forecaster {
   Cache& cache_;
   KernelStore& kernels_;
   const Log& log_;
+  const bool never_compiles_;
   Mutex mutex_;
   // By the IR's fingerprint and the blueprint's text.
   std::set<std::tuple<const Target*, std::string, std::string>> built_ ABSL_GUARDED_BY(mutex_);

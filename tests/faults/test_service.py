@@ -116,12 +116,24 @@ except jitattn.Error as error:
     print(error, file=sys.stderr)
 """
     variables = {"JITATTN_COMPILE": "never", "JITATTN_SIMULATE": target, "JITATTN_TUNE": mode}
+    variables["JITATTN_CPU_ISA"] = "baseline"
     (error,) = service(code, **variables)["warnings"]
     assert f"the cache {processes.cache} does not exist" in error
     shell = os.environ | {"JITATTN_CACHE": str(processes.cache), "JITATTN_COMPILE": "never"}
     subprocess.run(error.partition("run: ")[2], shell=True, env=shell, check=True)
     warm = service(code, **variables)
     assert (warm["compiles"], warm["warnings"]) == (0, [])
+
+
+def test_never_serves_from_a_cache_that_was_warmed_with_other_threads(service, processes):
+    warm = ["jitattn", "tune", "--problem=sq=256,sk=512,d=16", f"--cache={processes.cache}"]
+    subprocess.run(warm, env=os.environ | {"JITATTN_THREADS": "1"}, check=True)
+    code = """
+k = np.ones((1, 1, 512, 16), np.float32)
+jitattn.attention(k[:, :, :256], k, k)
+"""
+    served = service(code, JITATTN_COMPILE="never", JITATTN_THREADS="16")
+    assert (served["compiles"], served["warnings"]) == (0, [])
 
 
 def test_never_refuses_a_miss_even_if_a_stand_in_is_loaded(service):

@@ -114,6 +114,8 @@ def test_doctor_says_whether_a_system_cache_spares_the_compiles(shell):
     assert "no code of this release for a device" in findings(JITATTN_SIMULATE="sm_80")
     sql("amd.sqlite", "DELETE FROM kernels")
     assert "compiles afresh" in findings(JITATTN_SIMULATE="gfx942")
+    never = {"JITATTN_CACHE": "off", "JITATTN_COMPILE": "never"}
+    assert "no call can run" in shell.text("doctor", status=1, **never)
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,8 @@ def target_of(shell, name):
         ("H200 NVL", "sm_90a"),
         ("gh200", "sm_90a"),
         ("SM_90A", "sm_90a"),
+        ("sm_90", "sm_90a"),
+        ("AMD Instinct MI250X/MI250", "gfx90a"),
         ("b200", "sm_100"),
         ("rtx5090", "sm_120"),
         ("mi210", "gfx90a"),

@@ -75,7 +75,7 @@ def test_an_error_points_at_its_column(text, column, words):
         ({"mask_mod": "t[q]", "tables": {"t": torch.ones([1] * 5)}}, "5 dims; the limit is 4"),
         (
             {"mask_mod": "t[0, q]", "tables": {"t": DOC}, "block_map": DOC.int()},
-            r"use \[1, 1, 3, 1\]",
+            r"use \[1, 1, 3, 4\]",
         ),
         (
             {

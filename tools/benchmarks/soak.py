@@ -128,6 +128,8 @@ def show_fork_and_interrupt() -> None:
         sent.append(time.perf_counter())
         os.kill(os.getpid(), signal.SIGINT)
 
+    # A shell starts background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     interrupts = []
     for seconds in np.linspace(0.2, 3, 8):
         thread = threading.Thread(target=disturb, args=(time.perf_counter() + seconds,))

@@ -342,6 +342,8 @@ class Program {
       problem_ = ToText(sources_.specs[0].most);
       Outcome outcome = Rendered(context.Tune(MakeRequest()), RenderReport);
       RequireStored(context);
+      if (Json::parse(context.Stats())["cache_on"] == 0)
+        outcome.text += "\nNothing was stored, since the cache is off. Pass --cache FILE to keep it.\n";
       return outcome;
     }
     request_.resume = again_ ? 0 : 1;

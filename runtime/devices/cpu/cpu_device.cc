@@ -128,11 +128,17 @@ class HostStopwatch final : public Stopwatch {
 
 CpuDevice::CpuDevice(const Settings& settings)
     : callbacks_(settings.callbacks),
+      wanted_isa_(settings.cpu_isa),
       target_(CpuIsa::Host(settings.cpu_isa)),
       facts_(DescribeHost(target_.isa(), settings.threads)),
       model_(facts_),
       id_(Format("{}, {}, {} threads on {} cores", CpuModelName(), target_.architecture(),
                  facts_.threads, facts_.cores)) {}
+
+std::string CpuDevice::tuning_variables() const {
+  const std::string threads = Format("JITATTN_THREADS={} ", facts_.threads);
+  return wanted_isa_.empty() ? threads : Format("JITATTN_CPU_ISA={} {}", wanted_isa_, threads);
+}
 
 CpuDevice::~CpuDevice() {
   if (pool_generation_ == ForkGeneration()) delete pool_;

@@ -21,9 +21,7 @@ class CpuDevice final : public Device {
   const CpuTarget& target() const override { return target_; }
   const Model& model() const override { return model_; }
   Traits traits() const override { return {}; }
-  std::string tuning_variables() const override {
-    return Format("JITATTN_THREADS={} ", facts_.threads);
-  }
+  std::string tuning_variables() const override;
   const CpuFacts& facts() const { return facts_; }
 
   std::unique_ptr<Kernel> Load(const KernelImage& image) override;
@@ -44,6 +42,7 @@ class CpuDevice final : public Device {
   ThreadPool& Pool();
 
   const jitattn_context_options callbacks_;
+  const std::string wanted_isa_;
   const CpuTarget target_;
   const CpuFacts facts_;
   const CpuModel model_;

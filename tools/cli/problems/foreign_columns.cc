@@ -99,7 +99,10 @@ class Translator {
       const bool transposed = Choice(cell, {"n", "t", "false", "true", "0", "1"}) % 2 == 1;
       Put(cell, key == kTransposeAColumn ? "a_layout" : "b_layout",
           transposed ? "columns" : "rows");
-    } else if (key != kPassColumn && key != kRoutineColumn && key != kLatentDimColumn &&
+    } else if (key == kRoutineColumn) {
+      if (cell.text.starts_with("batchprefill")) Put(cell, "cu_seqlens_q", "1");
+      if (cell.text.starts_with("batchprefillwithragged")) Put(cell, "cu_seqlens_k", "1");
+    } else if (key != kPassColumn && key != kLatentDimColumn &&
                key != kRotaryDimColumn) {
       cells_.push_back(cell);
     }
