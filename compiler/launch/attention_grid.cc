@@ -103,6 +103,16 @@ void AttentionGrid::ChooseSplit(const AttentionKernelArgs& args) {
       std::max(least, problem_.keys / split_.parts * std::min(items_, wanted) / wanted);
 }
 
+// For each item.
+int AttentionGrid::Joiners(const LaunchShape& shape) const {
+  if (blueprint_.lanes > 1) return blueprint_.groups() * split_.rows;
+  // A block that joins takes as much of an SM as one that attends, so more would only queue up.
+  constexpr int kMostWaves = 2;
+  const int tasks = split_.rows * CeilDiv<int>(problem_.signature.value_dim, JoinedRun(blueprint_));
+  return std::clamp<int64_t>(kMostWaves * cores_ * shape.resident_blocks / items_, 1,
+                             CeilDiv(tasks, blueprint_.warps));
+}
+
 size_t AttentionGrid::workspace_bytes() const {
   const int64_t rows = items_ * split_.parts * blueprint_.groups() * split_.rows;
   return fixed_bytes() + (bias_ ? bias_->copies_bytes() : 0) +
@@ -224,8 +234,9 @@ LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchSha
   }
   args.split = split_;
   add(args, split_.parts, flops);
-  args.split.joining = 1;
-  if (split_.parts > 1) add(args, blueprint_.groups() * split_.rows, 4.0 * plan.workspace_bytes);
+  if (split_.parts == 1) return plan;
+  args.split.joining = Joiners(shape);
+  add(args, args.split.joining, 4.0 * plan.workspace_bytes);
   return plan;
 }
 

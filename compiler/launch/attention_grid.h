@@ -12,6 +12,10 @@ namespace jitattn {
 // A split's part keeps a row's output, then its maximum and its sum, as f32.
 inline constexpr int kPartialExtras = 2;
 
+// The columns of a row that one warp of a GPU joins at a time. A short block has few rows and many
+// parts, so it has short runs, which bring in more warps and leave room for more parts in flight.
+inline int JoinedRun(const Blueprint& blueprint) { return blueprint.block_q < 64 ? 64 : 256; }
+
 // Blocks of queries, or if `transposed` of keys. `dims` are the arguments, as the host or as the
 // kernel holds them.
 template <typename Int>
@@ -61,6 +65,7 @@ class AttentionGrid {
   int partial_bytes() const;
   int64_t MostPartialRows() const;
   void ChooseSplit(const AttentionKernelArgs& args);
+  int Joiners(const LaunchShape& shape) const;
   size_t fixed_bytes() const {
     return map_bytes_ + key_ranges_bytes_ + row_spans_bytes_ + statistics_bytes_;
   }

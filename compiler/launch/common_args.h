@@ -17,7 +17,7 @@ struct SplitArgs {
   int32_t parts = 1;       // At most.
   int32_t least_keys = 1;  // In a part.
   int32_t rows = 1;        // That a part keeps for each group of its item.
-  int32_t joining = 0;     // The second launch, which joins the parts.
+  int32_t joining = 0;     // In the second launch, the blocks that join each item's parts.
 };
 
 inline constexpr int kMostParts = 64;

@@ -26,7 +26,7 @@ void ForEachShare(const Arguments& arguments, const Blueprint& blueprint, bool u
        .uneven = uneven,
        .parts = arguments.split.parts,
        .joining = [&] { return arguments.split.joining != 0; },
-       .joiners = [&] { return arguments.split.rows * blueprint.groups(); }},
+       .joiners = [&] { return arguments.split.joining; }},
       body);
 }
 

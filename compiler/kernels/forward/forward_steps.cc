@@ -3,8 +3,9 @@
 #include <numbers>
 
 #include "compiler/kernels/attention/dropout.h"
-#include "compiler/kernels/steps/join.h"
 #include "compiler/kernels/steps/phases.h"
+#include "compiler/launch/attention_grid.h"
+#include "support/integers.h"
 
 namespace jitattn::kernels {
 namespace {
@@ -148,26 +149,44 @@ void ForwardSteps::WritePart() const {
 
 void ForwardSteps::JoinRow() const {
   Mark(phases::kJoin);
+  tile::Primitives& target = context_.target;
   const Arguments& arguments = context_.arguments;
+  const auto part_of = [&](const Expr& part, const Expr& head_in_block, const Expr& row) -> Part {
+    const tile::Matrix partials = split_.Partials(part, head_in_block, 1).At(row, 0);
+    const Expr max = KeySplit::Beside(partials, 0).Read(0, 0);
+    return {max, KeySplit::Beside(partials, 1).Read(0, 0), partials};
+  };
+  if (target.lanes_per_value() == 1) {
+    const int run = JoinedRun(context_.blueprint);
+    const int runs = CeilDiv<int>(arguments.signature().value_dim, run);
+    const int warps = target.launch_shape().threads / target.warp_lanes();
+    const Expr tasks = Select(split_.parts() > 1, item_.rows.size() * runs, 0);
+    return tile::For({share_.rank * warps + target.WarpIndex(), tasks}, share_.sharers * warps,
+                     [&](const Expr& task) {
+                       const Expr row = task / runs;
+                       JoinPartsInAWarp(
+                           split_.parts(), [&](const Expr& part) { return part_of(part, 0, row); },
+                           Destination(item_, row), task % runs * run, run);
+                     });
+  }
   const Expr head_in_block =
       context_.blueprint.groups() > 1 ? share_.rank / arguments.split.rows : 0;
   const Expr row = share_.rank - head_in_block * arguments.split.rows;
   const auto for_each_part = [&](const PartVisitor& visit) {
-    tile::For({0, split_.parts()}, 1, [&](const Expr& part) {
-      const tile::Matrix partials = split_.Partials(part, head_in_block, 1).At(row, 0);
-      const Expr max = KeySplit::Beside(partials, 0).Read(0, 0);
-      visit({max, KeySplit::Beside(partials, 1).Read(0, 0), partials});
-    });
+    tile::For({0, split_.parts()}, 1,
+              [&](const Expr& part) { visit(part_of(part, head_in_block, row)); });
   };
-  If((split_.parts() > 1) & (row < item_.rows.size()) & (head_in_block < item_.BusyWarps()), [&] {
-    const WorkItem item = item_.ForHead(head_in_block);
-    const Expr head = item.HeadOf(item.rows.begin + row);
-    JoinedRow to{.output = item.QueryRows(Operand::kOut).Row(row),
-                 .scale = OutputScale(item, head)};
-    if (arguments.Has(Operand::kLse)) to.lse = item.QueryRows(Operand::kLse).Row(row);
-    if (arguments.Has(Operand::kSinks)) to.sink = Sink(head);
-    JoinParts(for_each_part, to);
-  });
+  If((split_.parts() > 1) & (row < item_.rows.size()) & (head_in_block < item_.BusyWarps()),
+     [&] { JoinParts(for_each_part, Destination(item_.ForHead(head_in_block), row)); });
+}
+
+JoinedRow ForwardSteps::Destination(const WorkItem& item, const Expr& row) const {
+  const Arguments& arguments = context_.arguments;
+  const Expr head = item.HeadOf(item.rows.begin + row);
+  JoinedRow to{.output = item.QueryRows(Operand::kOut).Row(row), .scale = OutputScale(item, head)};
+  if (arguments.Has(Operand::kLse)) to.lse = item.QueryRows(Operand::kLse).Row(row);
+  if (arguments.Has(Operand::kSinks)) to.sink = Sink(head);
+  return to;
 }
 
 }  // namespace jitattn::kernels

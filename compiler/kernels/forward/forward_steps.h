@@ -4,6 +4,7 @@
 #include "compiler/kernels/attention/regions.h"
 #include "compiler/kernels/forward/key_split.h"
 #include "compiler/kernels/steps/block_walk.h"
+#include "compiler/kernels/steps/join.h"
 #include "compiler/kernels/steps/softmax.h"
 
 namespace jitattn::kernels {
@@ -21,7 +22,8 @@ class ForwardSteps {
   const tile::Range& keys() const { return keys_; }
   BlockWalk Walk(int foresight) const;
 
-  // In place of all the steps below, for a block that is to join a row's parts.
+  // In place of all the steps below, for a block that is to join parts. All its threads must come.
+  // A CPU's block takes one row, and a GPU's warps take their share of the rows in turn.
   void JoinRow() const;
 
   // The rest are for one warp.
@@ -49,6 +51,7 @@ class ForwardSteps {
   tile::Expr Sink(const tile::Expr& head) const;
   void WriteResult() const;
   void WritePart() const;
+  JoinedRow Destination(const WorkItem& item, const tile::Expr& row) const;
 
   const KernelContext& context_;
   tile::TileKind& tiles_;

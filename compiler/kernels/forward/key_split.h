@@ -2,7 +2,7 @@
 // host's side of it.
 //
 // Each part leaves its rows' sums in the workspace, and a second launch of the same kernel joins
-// them, one row to a block. An item with too few keys to split is finished by its first part.
+// them. An item with too few keys to split is finished by its first part.
 #pragma once
 
 #include "compiler/kernels/attention/arguments.h"

@@ -1,42 +1,121 @@
 #include "compiler/kernels/steps/join.h"
 
+#include <algorithm>
+
 #include "compiler/kernels/steps/softmax.h"
 #include "compiler/tile/math.h"
+#include "support/integers.h"
 
 namespace jitattn::kernels {
+namespace {
 
 using tile::Expr;
+using tile::kInfinity;
+using tile::Primitives;
+using tile::Variable;
+using ForEachPart = std::function<void(const PartVisitor&)>;
 
-void JoinParts(const std::function<void(const PartVisitor&)>& for_each_part, const JoinedRow& to) {
-  tile::Primitives& target = tile::Primitives::Current();
-  const tile::Variable max(-tile::kInfinity);
-  for_each_part([&](const Part& part) { max.Set(target.Maximum(max.Get(), part.max)); });
-  const auto weight = [&](const Part& part) {
-    return Correction(part.max, max.Get(), /*coarse=*/false).At()[0];
-  };
-  const tile::Variable sum(0.0F);
-  for_each_part([&](const Part& part) {
-    const Expr its = weight(part);
-    if (part.weight != nullptr) part.weight->Set(its);
-    sum.Set(Fma(its, part.sum, sum.Get()));
-  });
-  const SoftmaxResult result = Finish({max.Get(), sum.Get()}, to.sink);
+// The arithmetic of a join, whoever does it.
+class Join {
+ public:
+  // If the parts are `shared_out`, each lane of a warp visits only its own.
+  Join(const ForEachPart& for_each_part, bool shared_out, const JoinedRow& to) : to_(to) {
+    Primitives& target = Primitives::Current();
+    const auto larger = [&](const Expr& a, const Expr& b) { return target.Maximum(a, b); };
+    const Variable max(-kInfinity);
+    for_each_part([&](const Part& part) { max.Set(larger(max.Get(), part.max)); });
+    max_ = shared_out ? target.AcrossLanes(max.Get(), larger) : max.Get();
+    const Variable sum(0.0F);
+    for_each_part([&](const Part& part) {
+      const Expr weight = WeightOf(part);
+      if (part.weight != nullptr) part.weight->Set(weight);
+      sum.Set(Fma(weight, part.sum, sum.Get()));
+    });
+    const SoftmaxResult result = Finish(
+        {max_, shared_out ? target.AcrossLanes(sum.Get(), std::plus<Expr>()) : sum.Get()}, to.sink);
+    scale_ = result.normalizer.At()[0] * to.scale;
+    lse_ = result.lse().At()[0];
+  }
 
-  const Expr scale = result.normalizer.At()[0] * to.scale;
+  // Adds values from one part's output to their totals.
+  void Add(const Part& part, std::span<const Expr> values, std::span<const Variable> totals) const {
+    const Expr weight = part.weight != nullptr ? part.weight->Get() : WeightOf(part);
+    for (size_t i = 0; i < values.size(); ++i) {
+      // What a part with no keys holds has no effect.
+      totals[i].Set(Fma(weight, Select(part.max == -kInfinity, 0.0F, values[i]), totals[i].Get()));
+    }
+  }
+
+  void Write(const Expr& column, const Variable& total) const {
+    to_.output.Write(0, column, total.Get() * scale_);
+  }
+  void WriteLse() const { to_.lse->Write(0, 0, lse_); }
+
+ private:
+  Expr WeightOf(const Part& part) const {
+    return Correction(part.max, max_, /*coarse=*/false).At()[0];
+  }
+
+  const JoinedRow& to_;
+  Expr max_;
+  Expr scale_;
+  Expr lse_;
+};
+
+}  // namespace
+
+void JoinParts(const ForEachPart& for_each_part, const JoinedRow& to) {
+  Primitives& target = Primitives::Current();
+  const Join join(for_each_part, /*shared_out=*/false, to);
   const bool adjacent = to.output.contiguous_rows();
   target.Spread(*to.output.columns.end.known(), adjacent, [&](const Expr& column, int lanes) {
-    const tile::Variable total(Splat(Expr(0.0F), lanes));
+    const std::vector<Variable> total = tile::MakeVariables(1, Splat(Expr(0.0F), lanes));
     for_each_part([&](const Part& part) {
-      // What a part with no keys holds has no effect.
-      const Expr value =
-          Select(part.max == -tile::kInfinity, 0.0F, part.output.Read(0, column, lanes));
-      total.Set(
-          Fma(part.weight != nullptr ? part.weight->Get() : weight(part), value, total.Get()));
+      join.Add(part, std::array{part.output.Read(0, column, lanes)}, total);
     });
-    to.output.Write(0, column, total.Get() * scale);
+    join.Write(column, total[0]);
   });
-  if (to.lse)
-    target.Spread(1, false, [&](const Expr&, int) { to.lse->Write(0, 0, result.lse().At()[0]); });
+  if (to.lse) target.Spread(1, false, [&](const Expr&, int) { join.WriteLse(); });
+}
+
+void JoinPartsInAWarp(const Expr& count, const std::function<Part(const Expr&)>& part_at,
+                      const JoinedRow& to, const Expr& first, int run) {
+  constexpr int kLoadsInFlight = 32;
+  constexpr int kMostPartsInFlight = 16;
+  Primitives& target = Primitives::Current();
+  const int lanes = target.warp_lanes();
+  const Expr lane = target.LaneIndex();
+  // Past the last part are ones with no keys, so that no load waits for a branch.
+  const auto padded = [&](const Expr& index) {
+    Part part = part_at(Min(index, count - 1));
+    part.max = Select(index < count, part.max, -kInfinity);
+    return part;
+  };
+  const auto for_own_parts = [&](const PartVisitor& visit) {
+    tile::For({0, count}, lanes, [&](const Expr& index) { visit(padded(index + lane)); });
+  };
+  const Join join(for_own_parts, /*shared_out=*/true, to);
+
+  const int width = *to.output.columns.end.known();
+  const int each = CeilDiv(std::min(run, width), lanes);
+  const bool overhangs = width % (each * lanes) != 0;
+  std::vector<Expr> columns(each);
+  for (int i = 0; i < each; ++i) columns[i] = first + lane + i * lanes;
+  const std::vector<Variable> totals = tile::MakeVariables(each, 0.0F);
+  const int in_flight = std::clamp(kLoadsInFlight / each, 1, kMostPartsInFlight);
+  tile::For({0, count}, in_flight, [&](const Expr& index) {
+    std::vector<Part> parts;
+    std::vector<tile::Registers> values(in_flight);
+    for (int i = 0; i < in_flight; ++i) {
+      const Part& part = parts.emplace_back(padded(index + i));
+      for (const Expr& column : columns)
+        values[i].push_back(part.output.Read(0, overhangs ? Min(column, width - 1) : column));
+    }
+    for (int i = 0; i < in_flight; ++i) join.Add(parts[i], values[i], totals);
+  });
+  for (int i = 0; i < each; ++i)
+    If(overhangs ? columns[i] < width : tile::Bool(true), [&] { join.Write(columns[i], totals[i]); });
+  if (to.lse) If(columns[0] == 0, [&] { join.WriteLse(); });
 }
 
 }  // namespace jitattn::kernels

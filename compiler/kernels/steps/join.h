@@ -29,4 +29,9 @@ struct JoinedRow {
 // The whole block does it. If the output's row is contiguous, each part's must be.
 void JoinParts(const std::function<void(const PartVisitor&)>& for_each_part, const JoinedRow& to);
 
+// One warp of a GPU does it for `run` columns from `first`, and writes the LSE with column 0. There
+// is at least one part. The order of the sums depends only on how many there are.
+void JoinPartsInAWarp(const tile::Expr& count, const std::function<Part(const tile::Expr&)>& part_at,
+                      const JoinedRow& to, const tile::Expr& first, int run);
+
 }  // namespace jitattn::kernels
