@@ -248,13 +248,21 @@ Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
   const Range covered = padded ? Range{0, layout_.Extent(Axis::kStream)} : block.keys;
   const Range seen_by_all =
       Band(extent.queries.end - 1, extent.queries.begin).RelativeTo(block.first);
-  const Expr partial = bounds_.given.Is(yes)
+  const Expr partial = bounds_.given.Is(yes) || padded
                            ? (covered.begin < seen_by_all.begin) | (covered.end > seen_by_all.end) |
                                  Not(sparsity_.Of(extent).must)
                            : tile::Bool(true);
   const Tiles operands = LoadOperands(bounds_.given, block);
-  return scores.When(partial, [this, block, operands](const Tile& unmasked) {
-    return Tile::Map({unmasked, Apply(beyond_band_, unmasked, block, operands), WithinBand(block)},
+  // A tile in registers takes the given mask in a step of its own, so whole blocks skip the rest.
+  const bool apart = padded && !bounds_.given.Is(yes);
+  const Tile shown = apart
+                         ? Tile::Map({scores, Apply(bounds_.given, scores, block, operands)},
+                                     [](Values x) { return Select(x[1], x[0], -tile::kInfinity); })
+                         : scores;
+  return shown.When(partial, [this, block, operands, apart](const Tile& unmasked) {
+    const Tile beyond = apart ? Apply(bounds_.rest, unmasked, block, {})
+                              : Apply(beyond_band_, unmasked, block, operands);
+    return Tile::Map({unmasked, beyond, WithinBand(block)},
                      [](Values x) { return Select(x[1] & x[2], x[0], -tile::kInfinity); });
   });
 }

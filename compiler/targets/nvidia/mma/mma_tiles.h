@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "compiler/contract/blueprint.h"
+#include "compiler/targets/nvidia/fragment_loads.h"
 #include "compiler/targets/nvidia/shared_tile.h"
 #include "compiler/tile/tile_kind.h"
 
@@ -30,6 +31,9 @@ class MmaTiles final : public tile::SequentialTiles {
   tile::Expr StripOf(const tile::Expr& warp) const override { return warp / blueprint_.slices; }
 
   tile::Tile LoadOperand(const tile::Matrix& matrix) override;
+  tile::Tile Load(const tile::Matrix& matrix, const tile::Layout& layout) override {
+    return LoadFragments(matrix, layout);
+  }
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
   std::unique_ptr<tile::Channel> Open(const tile::Stream& stream) override;
   void Settle() override;

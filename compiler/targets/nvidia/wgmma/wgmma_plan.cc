@@ -25,7 +25,9 @@ int ConsumerRegisters(const Needs& needs, const Blueprint& blueprint, bool fp8, 
   const int partial_sums = fp8 ? sum_chunk / 2 : 0;
   // In a loop over items, ptxas keeps several parts of a split product alive.
   const int parts = sum_chunk < sums && blueprint.persistent != 0 ? 40 : 0;
-  return kAddressesAndRows + parts + sums / 2 +
+  // Most of a product's own loads are in flight at once.
+  const int gathered = needs.gathers ? products * 3 / 4 : 0;
+  return kAddressesAndRows + parts + gathered + sums / 2 +
          (blueprint.overlap != 0 ? products + rounded + partial_sums
                                  : std::max(products, rounded + partial_sums));
 }
