@@ -85,14 +85,13 @@ void JoinPartsInAWarp(const Expr& count, const std::function<Part(const Expr&)>&
   Primitives& target = Primitives::Current();
   const int lanes = target.warp_lanes();
   const Expr lane = target.LaneIndex();
-  // Past the last part are ones with no keys, so that no load waits for a branch.
-  const auto padded = [&](const Expr& index) {
-    Part part = part_at(Min(index, count - 1));
-    part.max = Select(index < count, part.max, -kInfinity);
-    return part;
-  };
+  // Past the last part are ones with no keys.
   const auto for_own_parts = [&](const PartVisitor& visit) {
-    tile::For({0, count}, lanes, [&](const Expr& index) { visit(padded(index + lane)); });
+    tile::For({0, count}, lanes, [&](const Expr& index) {
+      Part part = part_at(Min(index + lane, count - 1));
+      part.max = Select(index + lane < count, part.max, -kInfinity);
+      visit(part);
+    });
   };
   const Join join(for_own_parts, /*shared_out=*/true, to);
 
@@ -104,17 +103,24 @@ void JoinPartsInAWarp(const Expr& count, const std::function<Part(const Expr&)>&
   const std::vector<Variable> totals = tile::MakeVariables(each, 0.0F);
   const int in_flight = std::clamp(kLoadsInFlight / each, 1, kMostPartsInFlight);
   tile::For({0, count}, in_flight, [&](const Expr& index) {
-    std::vector<Part> parts;
-    std::vector<tile::Registers> values(in_flight);
+    // Only loads are behind the branches, so that none waits for another.
+    const std::vector<Variable> maxima = tile::MakeVariables(in_flight, -kInfinity);
+    std::vector<std::vector<Variable>> values;
     for (int i = 0; i < in_flight; ++i) {
-      const Part& part = parts.emplace_back(padded(index + i));
-      for (const Expr& column : columns)
-        values[i].push_back(part.output.Read(0, overhangs ? Min(column, width - 1) : column));
+      values.push_back(tile::MakeVariables(each, 0.0F));
+      If(index + i < count, [&] {
+        const Part part = part_at(index + i);
+        maxima[i].Set(part.max);
+        for (int j = 0; j < each; ++j)
+          values[i][j].Set(
+              part.output.Read(0, overhangs ? Min(columns[j], width - 1) : columns[j]));
+      });
     }
-    for (int i = 0; i < in_flight; ++i) join.Add(parts[i], values[i], totals);
+    for (int i = 0; i < in_flight; ++i) join.Add({maxima[i].Get()}, ValuesOf(values[i]), totals);
   });
   for (int i = 0; i < each; ++i)
-    If(overhangs ? columns[i] < width : tile::Bool(true), [&] { join.Write(columns[i], totals[i]); });
+    If(overhangs ? columns[i] < width : tile::Bool(true),
+       [&] { join.Write(columns[i], totals[i]); });
   if (to.lse) If(columns[0] == 0, [&] { join.WriteLse(); });
 }
 

@@ -31,7 +31,8 @@ void JoinParts(const std::function<void(const PartVisitor&)>& for_each_part, con
 
 // One warp of a GPU does it for `run` columns from `first`, and writes the LSE with column 0. There
 // is at least one part. The order of the sums depends only on how many there are.
-void JoinPartsInAWarp(const tile::Expr& count, const std::function<Part(const tile::Expr&)>& part_at,
-                      const JoinedRow& to, const tile::Expr& first, int run);
+void JoinPartsInAWarp(const tile::Expr& count,
+                      const std::function<Part(const tile::Expr&)>& part_at, const JoinedRow& to,
+                      const tile::Expr& first, int run);
 
 }  // namespace jitattn::kernels
