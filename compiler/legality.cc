@@ -9,6 +9,7 @@ namespace {
 std::optional<std::string> WhyNotInvariant(const Attention& problem, const Blueprint& blueprint,
                                            const Target& target) {
   if (blueprint.defer != 0) return "batch_invariant takes no defer";
+  if (blueprint.rough_tanh != 0) return "batch_invariant takes no tanh";
   const Blueprint fixed = BatchInvariant(problem.signature, target);
   if (blueprint.routine == fixed.routine && blueprint.block_k == fixed.block_k &&
       blueprint.square == fixed.square && blueprint.pairs == fixed.pairs && blueprint.split == 0) {

@@ -3,6 +3,7 @@
 #include "compiler/kernels/attention/map_writer.h"
 #include "compiler/kernels/backward/backward.h"
 #include "compiler/kernels/forward/forward.h"
+#include "compiler/kernels/forward/queue_writer.h"
 #include "compiler/kernels/matmul/matmul.h"
 #include "compiler/kernels/merge/merge.h"
 #include "compiler/kernels/steps/phases.h"
@@ -13,7 +14,8 @@ namespace {
 void EmitAttention(const kernels::KernelContext& context) {
   const kernels::Arguments& arguments = context.arguments;
   const auto attend = [&] {
-    arguments.signature().backward ? EmitBackward(context) : EmitForward(context);
+    if (arguments.signature().backward) return EmitBackward(context);
+    WriteQueueOr(context, [&] { EmitForward(context); });
   };
   if (!arguments.Has(Operand::kBlockMap)) return attend();
   If(

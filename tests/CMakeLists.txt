@@ -51,10 +51,12 @@ if(JITATTN_PYTHON)
       ENVIRONMENT JITATTN_CPU_ISA=${isa} JITATTN_TEST_EXAMPLES=40)
   endforeach()
   jitattn_test(suites_sm_80 COMMAND ${pytest} tests/suites/test_decode.py
-    tests/suites/test_matmul_kernels.py tests/suites/test_scratch.py ENVIRONMENT JITATTN_SIMULATE=sm_80)
+    tests/suites/test_matmul_kernels.py tests/suites/test_scratch.py
+    tests/suites/test_schedulers.py ENVIRONMENT JITATTN_SIMULATE=sm_80)
   foreach(target gfx942 sm_90a)
     jitattn_test(suites_${target} COMMAND ${pytest} tests/suites/test_decode.py
-      tests/suites/test_suites.py ENVIRONMENT JITATTN_SIMULATE=${target})
+      tests/suites/test_suites.py tests/suites/test_schedulers.py
+      ENVIRONMENT JITATTN_SIMULATE=${target})
   endforeach()
   set(triton TRITON_CACHE_DIR=${PROJECT_BINARY_DIR}/triton)
   add_subdirectory(nvidia)

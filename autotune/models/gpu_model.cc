@@ -5,9 +5,11 @@
 #include <array>
 #include <cmath>
 
+#include "autotune/models/deal.h"
 #include "compiler/launch/attention_grid.h"
 #include "compiler/launch/matmul_grid.h"
 #include "compiler/legality.h"
+#include "ir/dialect/terms.h"
 #include "support/integers.h"
 
 namespace jitattn {
@@ -67,6 +69,14 @@ struct Work {
   int dims;
 };
 
+// The accuracy rule compares largest errors, and over only a few rows the plain version's may be
+// small by luck.
+bool WantsRoughTanh(const Attention& problem) {
+  constexpr int kLeastRows = 256;
+  return attn::IsOnlySoftcap(attn::ScoreOf(problem)) &&
+         1.0 * problem.batch * problem.heads * problem.queries >= kLeastRows;
+}
+
 }  // namespace
 
 GpuFacts KnownGpu(std::string_view chip) {
@@ -100,7 +110,27 @@ std::vector<Blueprint> GpuModel::ForwardCandidates(const Attention& problem) con
     candidates.push_back(
         {.block_q = height * warps * lanes, .block_k = 32, .warps = warps, .unroll = 8});
   }
+  if (HasUnevenItems(problem)) ChooseSwitch(problem, &Blueprint::queue, candidates);
+  if (WantsRoughTanh(problem)) ChooseSwitch(problem, &Blueprint::rough_tanh, candidates);
   return candidates;
+}
+
+void GpuModel::ChooseSwitch(const Attention& problem, Knob knob,
+                            std::vector<Blueprint>& candidates) const {
+  std::optional<Blueprint> rival;
+  double least = INFINITY;
+  for (Blueprint& blueprint : candidates) {
+    Blueprint other = blueprint;
+    other.*knob = 1;
+    if (WhyIllegal(problem, other, target_)) continue;
+    const double off = ForwardEstimate(problem, blueprint);
+    const double on = ForwardEstimate(problem, other);
+    if (on <= off) std::swap(blueprint, other);
+    if (std::min(on, off) >= least) continue;
+    least = std::min(on, off);
+    rival = other;
+  }
+  if (rival) candidates.push_back(*rival);
 }
 
 // Each of an SM's four partitions overlaps one warp's pipes with another's.
@@ -155,7 +185,14 @@ double GpuModel::ForwardEstimate(const Attention& problem, const Blueprint& blue
       {std::ceil(blocks / facts_.sms) * mean, work.most_pairs * per_pair / parts, waiting});
   const double bytes = problem.LeastBytes() +
                        (parts > 1 ? 2.0 * grid.workspace_bytes() * parts / grid.split().parts : 0);
+  const Items items{blocks,
+                    mean / facts_.hertz,
+                    work.most_pairs * per_pair / facts_.hertz,
+                    work.least_pairs * per_pair / facts_.hertz,
+                    facts_.sms,
+                    resident};
   return kLaunchSeconds * (grid.split().parts > 1 ? 2 : 1) +
+         DealSeconds(problem, blueprint, items) +
          std::hypot(cycles / facts_.hertz, bytes / facts_.memory_bytes_per_second);
 }
 

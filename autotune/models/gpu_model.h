@@ -64,6 +64,8 @@ class GpuModel : public Model {
   virtual std::vector<Blueprint> DecodeCandidates(const AttentionSignature& signature) const = 0;
   virtual Pipes MatrixPipes(const AttentionSignature& signature, const Blueprint& blueprint,
                             int dims) const = 0;
+  // Turns a switch on wherever that is no worse, and lists the best such candidate both ways.
+  void ChooseSwitch(const Attention& problem, Knob knob, std::vector<Blueprint>& candidates) const;
   // For one element of a product of this depth, with so many warps on the SM.
   double UnitCycles(const Blueprint& blueprint, int depth, double warps) const;
   double CyclesPerScore(const AttentionSignature& signature, const Blueprint& blueprint, int dims,

@@ -46,6 +46,8 @@ struct Blueprint {
   int persistent = 0;  // One block on each SM walks the work items.
   int square = 0;      // The side of an MFMA's result: 16 or 32.
   int waves = 0;       // How many warps must fit on a SIMD, which caps their registers.
+  int queue = 0;       // Work items are taken longest first, from a queue.
+  int rough_tanh = 0;  // A softcap uses the chip's tanh instruction.
 
   int warp_rows() const { return block_q * slices / warps; }
   // In the dot routine each warp has streams of its own, and so a group of rows of its own.
@@ -89,6 +91,8 @@ inline constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"waves", &Blueprint::waves, 0, 8, KnobInfo::kByRoutine},
     {"fused", &Blueprint::fused, 0, 1, KnobInfo::kByOperation},
     {"pairs", &Blueprint::pairs, 0, 1, KnobInfo::kByRoutine},
+    {"queue", &Blueprint::queue, 0, 1, KnobInfo::kByBoth},
+    {"tanh", &Blueprint::rough_tanh, 0, 1, KnobInfo::kByBoth},
 });
 static_assert(sizeof(Blueprint) == (kKnobs.size() + 1) * sizeof(int), "a knob is not in kKnobs");
 

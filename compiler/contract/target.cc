@@ -41,6 +41,7 @@ std::optional<std::string> Target::WhyIllegal(const Needs& needs,
     return Format("{} {}", needs.operation, *why);
   if (auto why = WhyNotTheseKnobs(blueprint, KnobInfo::kByRoutine, routine->knobs()))
     return Format("on {}, routine={} {}", name(), wanted, *why);
+  if (blueprint.queue != 0 && blueprint.split != 0) return "a queue takes no split";
   if (std::ranges::count(needs.sums, 0) > 0) return Format("{} needs bn", needs.operation);
   if (blueprint.warps % blueprint.slices != 0 ||
       blueprint.block_q % (blueprint.warps / blueprint.slices) != 0) {

@@ -32,6 +32,15 @@ enum class Phase : int32_t {
   kValues,
   kKeyRanges,  // What the block map is built from, with the map's batch and heads.
   kSum,        // d_bias, from its copies.
+  kCosts,      // What the work queue is sorted by, if that is too much for the next phase to find.
+  kQueue,      // The work queue's order.
+};
+
+// See compiler/launch/work_queue.h.
+struct QueueArgs {
+  void* memory = nullptr;
+  int32_t workers = 0;
+  int32_t measurers = 0;  // The blocks of this launch that find costs.
 };
 
 // See compiler/launch/block_map.h.
@@ -91,6 +100,7 @@ struct AttentionKernelArgs {
   float softcap = 0;
   SplitArgs split;
   MapArgs map;
+  QueueArgs queue;
   BiasArgs bias;
   Phase phase = Phase::kMain;
   Dropout dropout;

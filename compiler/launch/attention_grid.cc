@@ -33,6 +33,11 @@ AttentionKernelArgs DimsOf(const Attention& problem) {
   return args;
 }
 
+int64_t PlacesOf(const Attention& problem, const AttentionKernelArgs& args,
+                 const Blueprint& blueprint) {
+  return WorkQueue::PlacesOf(ItemsOf<int64_t>(args, problem.signature, blueprint));
+}
+
 constexpr size_t FieldOf(Operand operand) {
   return offsetof(AttentionKernelArgs, tensors) + static_cast<size_t>(operand) * sizeof(TensorArg);
 }
@@ -68,6 +73,8 @@ AttentionGrid::AttentionGrid(const Attention& problem, const AttentionKernelArgs
       std::ranges::count(args.d_bias_extents, 0) == 0) {
     bias_.emplace(problem.signature, args, blueprint, cores);
   }
+  if (blueprint.queue != 0)
+    queue_bytes_ = Aligned(WorkQueue::Bytes(PlacesOf(problem, args, blueprint)));
   if (blueprint.split != 0 && items_ > 0 && args.queries > 0) ChooseSplit(args);
 }
 
@@ -133,6 +140,7 @@ void AttentionGrid::Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64
        {std::pair{FieldOf(Operand::kBlockMap), map_bytes_},
         {offsetof(AttentionKernelArgs, map.key_ranges), key_ranges_bytes_},
         {offsetof(AttentionKernelArgs, map.row_spans), row_spans_bytes_},
+        {offsetof(AttentionKernelArgs, queue.memory), queue_bytes_},
         {offsetof(AttentionKernelArgs, statistics), statistics_bytes_}}) {
     if (bytes > 0) launch.PointIntoWorkspace(field, offset);
     offset += bytes;
@@ -163,6 +171,22 @@ void AttentionGrid::AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Har
   };
   if (key_ranges_bytes_ > 0) add(Phase::kKeyRanges, kKeysInAMapWord);
   add(Phase::kMap, kMapBlock);
+}
+
+void AttentionGrid::AddQueue(LaunchPlan& plan, AttentionKernelArgs args,
+                             const LaunchShape& shape) const {
+  // For up to so many costs a thread, one block is quicker than another launch.
+  constexpr int kFewCosts = 4;
+  const int64_t blocks = CeilDiv(PlacesOf(problem_, args, blueprint_), shape.threads);
+  args.queue = {.workers = cores_ * shape.resident_blocks, .measurers = 1};
+  if (blocks > kFewCosts) {
+    args.phase = Phase::kCosts;
+    args.queue.measurers = blocks;
+    Add(plan, args, blocks, /*work=*/0);
+    args.queue.measurers = 0;
+  }
+  args.phase = Phase::kQueue;
+  Add(plan, args, 1, /*work=*/0);
 }
 
 void AttentionGrid::AddBackward(LaunchPlan& plan, AttentionKernelArgs args, double work) const {
@@ -232,6 +256,7 @@ LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchSha
     AddBackward(plan, args, flops);
     return plan;
   }
+  if (queue_bytes_ > 0 && items_ > 0) AddQueue(plan, args, shape);
   args.split = split_;
   add(args, split_.parts, flops);
   if (split_.parts == 1) return plan;

@@ -67,11 +67,12 @@ class AttentionGrid {
   void ChooseSplit(const AttentionKernelArgs& args);
   int Joiners(const LaunchShape& shape) const;
   size_t fixed_bytes() const {
-    return map_bytes_ + key_ranges_bytes_ + row_spans_bytes_ + statistics_bytes_;
+    return map_bytes_ + key_ranges_bytes_ + row_spans_bytes_ + queue_bytes_ + statistics_bytes_;
   }
   void Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64_t blocks, double work) const;
   void AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Hardware& hardware,
               double work) const;
+  void AddQueue(LaunchPlan& plan, AttentionKernelArgs args, const LaunchShape& shape) const;
   void AddBackward(LaunchPlan& plan, AttentionKernelArgs args, double work) const;
 
   const Attention& problem_;
@@ -83,6 +84,7 @@ class AttentionGrid {
   size_t map_bytes_ = 0;  // Unless the call brings its own.
   size_t key_ranges_bytes_ = 0;
   size_t row_spans_bytes_ = 0;
+  size_t queue_bytes_ = 0;
   size_t statistics_bytes_;
   SplitArgs split_;
 };

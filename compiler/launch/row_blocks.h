@@ -29,6 +29,9 @@ struct RowBlocks {
   Int SlotOf(const Int& index) const { return index % slots; }
   Int HeadOf(const Int& index) const { return index / slots % heads; }
   Int EntryOf(const Int& index) const { return index / slots / heads; }
+  Int IndexOf(const Int& entry, const Int& head, const Int& slot) const {
+    return (entry * heads + head) * slots + slot;
+  }
   Int FirstSlot(const Int& sequence, const Int& first_row) const {
     return sequence + first_row / size;
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/tile/control_flow.h"
-#include "compiler/tile/primitives.h"
+#include "compiler/tile/tile_kind.h"
 
 namespace jitattn {
 namespace {
@@ -40,7 +40,7 @@ class SplitScheduler final : public Scheduler {
 };
 
 // A block for each SM, which walks the items.
-class PersistentScheduler final : public Scheduler {
+class PersistentScheduler : public Scheduler {
  public:
   int64_t Blocks(int64_t items, int64_t /*sharers*/, const Hardware& hardware) const override {
     // Enough that a block comes back for a second pair.
@@ -62,13 +62,52 @@ class PersistentScheduler final : public Scheduler {
   }
 };
 
+// A block for each item of a queue. A GPU starts its blocks in order, as room comes free, so a
+// block's index is its ticket.
+class QueueScheduler final : public Scheduler {
+ public:
+  int64_t Blocks(int64_t items, int64_t /*sharers*/, const Hardware& /*hardware*/) const override {
+    return items;
+  }
+  void ForEachShare(const Work& work, const Body& body) const override {
+    body({work.queue().ItemOf(Primitives::Current().BlockIndex())});
+  }
+};
+
+// A block for each SM, whose producer draws a ticket whenever it is ready for more.
+class PersistentQueueScheduler final : public PersistentScheduler {
+ public:
+  void ForEachShare(const Work& work, const Body& body) const override {
+    constexpr int kNoItem = -1;
+    const auto draw = [&] {
+      const WorkQueue queue = work.queue();
+      const Expr ticket = queue.Draw();
+      const tile::Variable item(kNoItem);
+      If(ticket < work.items(), [&] { item.Set(queue.ItemOf(ticket)); });
+      return item.Get();
+    };
+    auto& roles = *std::get<tile::PipelinedTiles*>(Primitives::Current().tiles().loop());
+    const tile::Variable going(tile::Bool(true));
+    tile::While([&] { return going.Get(); },
+                [&] {
+                  const Expr item = roles.Agree(draw);
+                  going.Set(item != kNoItem);
+                  If(going.Get(), [&] { body({item}); });
+                });
+  }
+};
+
 constexpr DirectScheduler kDirect;
 constexpr SplitScheduler kSplit;
 constexpr PersistentScheduler kPersistent;
+constexpr QueueScheduler kQueue;
+constexpr PersistentQueueScheduler kPersistentQueue;
 
 }  // namespace
 
 const Scheduler& Scheduler::Of(const Blueprint& blueprint) {
+  if (blueprint.queue != 0 && blueprint.persistent != 0) return kPersistentQueue;
+  if (blueprint.queue != 0) return kQueue;
   if (blueprint.persistent != 0) return kPersistent;
   if (blueprint.split != 0) return kSplit;
   return kDirect;

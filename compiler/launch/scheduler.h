@@ -6,6 +6,7 @@
 
 #include "compiler/contract/blueprint.h"
 #include "compiler/launch/launch_plan.h"
+#include "compiler/launch/work_queue.h"
 #include "compiler/tile/expr.h"
 
 namespace jitattn {
@@ -18,6 +19,7 @@ struct Work {
   tile::Expr parts = 1;
   std::function<tile::Expr()> joining;
   std::function<tile::Expr()> joiners;
+  std::function<WorkQueue()> queue;
 };
 
 // What a block is to do.

@@ -20,6 +20,8 @@ Expr PolynomialExp2(const Expr& x);
 Expr AnyExp(const Expr& x);
 Expr AnyLog(const Expr& x, bool base_two);
 Expr Tanh(const Expr& x);
+// Of x times `scale`, to 1e-6 of the result. It is for chips with instructions for 2^x and 1/x.
+Expr ShortTanh(const Expr& x, const Expr& scale);
 // Its error grows with |y log2 x|.
 Expr Pow(const Expr& x, const Expr& y);
 // Of x plus so many quarter turns. Its error grows past |x| = 10^4.

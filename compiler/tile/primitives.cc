@@ -53,11 +53,16 @@ void Primitives::InOneLane(const Expr& value, const std::function<void(const Exp
 
 Expr Primitives::LoadPointer(const Expr& address) { return Load({Scalar::kPointer}, address); }
 Expr Primitives::BlockCount() { Fail(Fault::kInternal, "this target has no persistent grid"); }
+void Primitives::SyncBlock() { Fail(Fault::kInternal, "this target's block is one thread"); }
+Expr Primitives::Increment(const Expr& /*address*/) {
+  Fail(Fault::kInternal, "this target has no persistent grid");
+}
 Expr Primitives::AnyLane(const Expr& /*condition*/) { return Bool(true); }
 Expr Primitives::Maximum(const Expr& a, const Expr& b) { return Max(a, b); }
 Expr Primitives::Divide(const Expr& a, const Expr& b) { return a / b; }
 Expr Primitives::Exp(const Expr& x, bool coarse) { return PolynomialExp(x, coarse); }
 Expr Primitives::Exp2(const Expr& x) { return PolynomialExp2(x); }
+Expr Primitives::RoughTanh(const Expr& x) { return Tanh(x); }
 
 Primitives::Misses Primitives::CountMisses(const std::function<Expr(const Expr&)>& hits) {
   return {Select(hits(0), 0, 1), 1};

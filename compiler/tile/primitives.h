@@ -65,6 +65,11 @@ class Primitives {
   // All tile arithmetic happens in `body`. Warps past `busy` have no rows, and may be skipped.
   virtual void ForEachWarp(const Expr& busy, const std::function<void()>& body) = 0;
 
+  // Only where lanes are threads. All the block's wait here, and then see what the others stored.
+  virtual void SyncBlock();
+  // Only for a persistent grid. Adds 1 to an i32 that all blocks share, and gives what it held.
+  virtual Expr Increment(const Expr& address);
+
   // Shares out [0, count) over the whole block, with no tiles. If `adjacent` allows, `body` may get
   // several lanes at a time, and some of them twice.
   using Share = std::function<void(const Expr& first, int lanes)>;
@@ -99,6 +104,8 @@ class Primitives {
   virtual Expr Exp(const Expr& x, bool coarse);
   // Of any f32. A result below the normal range may be 0.
   virtual Expr Exp2(const Expr& x);
+  // To 2^-11 of the result.
+  virtual Expr RoughTanh(const Expr& x);
   virtual Expr Widen(const Expr& stored, DType dtype);
   virtual Expr Narrow(const Expr& value, DType dtype);
 

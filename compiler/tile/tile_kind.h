@@ -144,6 +144,8 @@ class PipelinedTiles : public TileKind {
   };
   // Each warp takes one of the roles, to the end of the kernel.
   virtual void Specialize(std::span<const Role> roles) = 0;
+  // An i32 that one thread of the producer chooses. Every role asks as often, and gets the same.
+  virtual Expr Agree(const std::function<Expr()>& choose) = 0;
   // For one of Needs::inputs().
   virtual Pipe& PipeFor(std::string_view name) = 0;
 

@@ -26,14 +26,17 @@ Term Diagonal(const Attention& problem) {
   return Term(Input::kQuery) + (problem.causal == Causal::kTopLeft ? Term(0) : Input::kQOffset);
 }
 
+Term CappedScore() {
+  const Term cap = Option("softcap");
+  return Make(Kind::kTanh, {Input::kScore * (1.0F / cap)}) * cap;
+}
+
 }  // namespace
 
+bool IsOnlySoftcap(const Term& score) { return score.Is(CappedScore()); }
+
 Term ScoreOf(const Attention& problem) {
-  Term score = Input::kScore;
-  if (problem.softcap) {
-    const Term cap = Option("softcap");
-    score = Make(Kind::kTanh, {score * (1.0F / cap)}) * cap;
-  }
+  Term score = problem.softcap ? CappedScore() : Input::kScore;
   if (problem.modifiers != nullptr)
     score = Substitute(problem.modifiers->score, Input::kScore, score);
   if (problem[Operand::kSlopes]) {

@@ -10,4 +10,8 @@ namespace jitattn::attn {
 Term ScoreOf(const Attention& problem);
 Term MaskOf(const Attention& problem);
 
+// The one exception: a score that has a softcap and nothing else keeps its order and lies within
+// the cap, so a kernel can do with less.
+bool IsOnlySoftcap(const Term& score);
+
 }  // namespace jitattn::attn

@@ -5,6 +5,8 @@ jitattn_test(kit COMMAND ${pytest} tests/nvidia/test_kit.py tests/nvidia/test_ki
   ENVIRONMENT JITATTN_SIMULATE=sm_90a ${triton})
 jitattn_test(hopper COMMAND ${pytest} tests/nvidia/test_hopper.py
   ENVIRONMENT JITATTN_SIMULATE=sm_90a ${triton})
+jitattn_test(scores COMMAND ${pytest} tests/nvidia/test_scores.py
+  ENVIRONMENT JITATTN_SIMULATE=sm_90a)
 jitattn_test(conformance_sm_80 COMMAND ${pytest} tests/conformance
   ENVIRONMENT JITATTN_SIMULATE=sm_80)
 jitattn_test(conformance_sm_90a COMMAND ${pytest} tests/conformance

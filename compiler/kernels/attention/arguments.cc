@@ -98,6 +98,12 @@ Arguments::Bias Arguments::ReadBias() const {
           {field(extents), field(extents + sizeof(int32_t)), field(extents + 2 * sizeof(int32_t))}};
 }
 
+Arguments::Queue Arguments::ReadQueue() const {
+  return {Pointer(offsetof(AttentionKernelArgs, queue.memory)),
+          Integer(offsetof(AttentionKernelArgs, queue.workers)),
+          Integer(offsetof(AttentionKernelArgs, queue.measurers))};
+}
+
 Expr Arguments::Number(int index, tile::Type type) const {
   return Field(type, offsetof(AttentionKernelArgs, numbers) + index * sizeof(int32_t));
 }

@@ -43,6 +43,11 @@ class Arguments : ArgumentReader {
     std::array<tile::Expr, 3> copies_extents;
   };
   Bias ReadBias() const;
+  // The QueueArgs, likewise.
+  struct Queue {
+    tile::Expr memory, workers, measurers;
+  };
+  Queue ReadQueue() const;
 
   // One head of a tensor, with static strides where the signature has them, and no ranges yet.
   tile::Matrix Head(Operand operand, const tile::Expr& entry, const tile::Expr& head) const;

@@ -5,6 +5,7 @@
 #include "compiler/tile/convert.h"
 #include "compiler/tile/emitter.h"
 #include "compiler/tile/math.h"
+#include "compiler/tile/tile_kind.h"
 #include "ir/term/kinds.h"
 
 namespace jitattn::kernels {
@@ -63,6 +64,11 @@ Bindings Bind(std::initializer_list<std::pair<Input, Expr>> inputs) {
   Bindings bound;
   for (const auto& [input, value] : inputs) bound[Term(input)->hash] = value;
   return bound;
+}
+
+bool TakesShortTanh(const AttentionSignature& signature) {
+  return Primitives::Current().tiles().fuses_scale() &&
+         (SizeOf(signature.operands[Operand::kQ].dtype) == 2 || signature.fast);
 }
 
 Evaluator::Evaluator(const Arguments& arguments, const WorkItem& item,
@@ -164,7 +170,9 @@ Expr Evaluator::Emit(const Term& term, const std::vector<Expr>& x) const {
     case Kind::kLog2:
       return AnyLog(a, term->kind == Kind::kLog2);
     case Kind::kTanh:
-      return Tanh(a);
+      return term.DependsOn(Use(Input::kScore)) && TakesShortTanh(arguments_.signature())
+                 ? ShortTanh(a, 1.0F)
+                 : Tanh(a);
     case Kind::kSin:
     case Kind::kCos:
       return Sin(a, term->kind == Kind::kCos ? 1 : 0);

@@ -9,6 +9,9 @@ using Bindings = attn::TermMap<tile::Expr>;
 
 Bindings Bind(std::initializer_list<std::pair<attn::Input, tile::Expr>> inputs);
 
+// Whether a score's tanh is ShortTanh, whose error hides behind a rounding of the score to 16 bits.
+bool TakesShortTanh(const AttentionSignature& signature);
+
 // Emits terms for one work item. An integer is an i32 if its span allows, and otherwise an i64.
 class Evaluator {
  public:

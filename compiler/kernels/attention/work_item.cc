@@ -19,6 +19,11 @@ Axis ColumnAxis(Operand operand) {
 
 }  // namespace
 
+WorkQueue QueueOf(const Arguments& arguments, const Blueprint& blueprint) {
+  return {arguments.ReadQueue().memory, ItemsOf<Expr>(arguments, arguments.signature(), blueprint),
+          arguments.kv_heads, blueprint.pack != 0 ? 1 : arguments.group.value};
+}
+
 void ForEachShare(const Arguments& arguments, const Blueprint& blueprint, bool uneven,
                   const std::function<void(const Share&)>& body) {
   Scheduler::Of(blueprint).ForEachShare(
@@ -26,7 +31,8 @@ void ForEachShare(const Arguments& arguments, const Blueprint& blueprint, bool u
        .uneven = uneven,
        .parts = arguments.split.parts,
        .joining = [&] { return arguments.split.joining != 0; },
-       .joiners = [&] { return arguments.split.joining; }},
+       .joiners = [&] { return arguments.split.joining; },
+       .queue = [&] { return QueueOf(arguments, blueprint); }},
       body);
 }
 
@@ -34,12 +40,12 @@ WorkItem::WorkItem(const Arguments& arguments, const Expr& index, const Blueprin
                    bool transposed)
     : arguments_(arguments), blueprint_(blueprint), transposed_(transposed) {
   // A head's items are adjacent, to share its K and V in cache. They run last to first, so that
-  // under a causal mask the shortest come at the end; for a persistent grid, the ends alternate.
+  // under a causal mask the shortest come at the end; for a deal in pairs, the ends alternate.
   const auto items = ItemsOf<Expr>(arguments, arguments.signature(), blueprint, transposed);
   const Expr group = packed() ? arguments.group.value : 1;
   const Expr rank = items.SlotOf(index);
   const Expr slot = transposed ? rank
-                    : blueprint.persistent == 0
+                    : blueprint.persistent == 0 || blueprint.queue != 0
                         ? items.slots - 1 - rank
                         : Select(rank % 2 == 0, items.slots - 1 - rank / 2, rank / 2);
   const auto starts_by_now = [&](const Expr& candidate, const Expr& first_token) {
@@ -77,7 +83,8 @@ Expr WorkItem::BusyWarps() const {
 Range WorkItem::WarpRows() const {
   if (blueprint_.groups() > 1) return rows;
   tile::Primitives& target = tile::Primitives::Current();
-  const Expr first = rows.begin + target.tiles().StripOf(target.WarpIndex()) * blueprint_.warp_rows();
+  const Expr first =
+      rows.begin + target.tiles().StripOf(target.WarpIndex()) * blueprint_.warp_rows();
   return {first, Min(first + blueprint_.warp_rows(), rows.end)};
 }
 

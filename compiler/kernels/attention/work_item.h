@@ -75,6 +75,9 @@ class WorkItem {
   tile::Expr kv_head_;
 };
 
+// For a blueprint that has a queue.
+WorkQueue QueueOf(const Arguments& arguments, const Blueprint& blueprint);
+
 // Runs `body` on each share of the work items that falls to this block. `uneven` says that a head's
 // items differ in length.
 void ForEachShare(const Arguments& arguments, const Blueprint& blueprint, bool uneven,

@@ -219,8 +219,9 @@ Needs ForwardNeeds(const AttentionSignature& signature) {
   needs.sums = {signature.value_dim};
   needs.intermediates = 1;  // The scores, which become the weights.
   needs.has_pipelined_loop = true;
-  needs.knobs = {&Blueprint::pack,    &Blueprint::split, &Blueprint::slices,    &Blueprint::defer,
-                 &Blueprint::overlap, &Blueprint::turns, &Blueprint::persistent};
+  needs.knobs = {&Blueprint::pack,    &Blueprint::split, &Blueprint::slices,     &Blueprint::defer,
+                 &Blueprint::overlap, &Blueprint::turns, &Blueprint::persistent, &Blueprint::queue};
+  if (ToleratesRoughTanh(signature)) needs.knobs.push_back(&Blueprint::rough_tanh);
   return needs;
 }
 

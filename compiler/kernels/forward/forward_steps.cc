@@ -5,6 +5,8 @@
 #include "compiler/kernels/attention/dropout.h"
 #include "compiler/kernels/steps/phases.h"
 #include "compiler/launch/attention_grid.h"
+#include "compiler/tile/math.h"
+#include "ir/dialect/terms.h"
 #include "support/integers.h"
 
 namespace jitattn::kernels {
@@ -20,6 +22,12 @@ constexpr float kDeferredGrowth = 8 * std::numbers::ln2_v<float>;
 constexpr float kLeastLateScale = 1e-30F;
 
 }  // namespace
+
+bool ToleratesRoughTanh(const AttentionSignature& signature) {
+  return (signature.operands[Operand::kQ].dtype == DType::kBF16 || signature.fast) &&
+         signature.operands[Operand::kOut].dtype != DType::kF32 &&
+         !signature.operands[Operand::kLse];
+}
 
 ForwardSteps::ForwardSteps(const KernelContext& context, const Share& share)
     : context_(context),
@@ -81,6 +89,7 @@ ForwardSteps::Scaled ForwardSteps::Scale(const Tile& products, const KeyBlock& b
   // Only the rounding of a narrow output hides that of the fused form.
   const bool fuses = tiles_.fuses_scale() &&
                      context_.arguments.signature().operands[Operand::kOut].dtype != DType::kF32;
+  if (fuses && IsOnlySoftcap(context_.module.score())) return Cap(products, scale);
   if (!fuses || !context_.module.score().Is(attn::Input::kScore)) {
     return {regions_.Modify(products * scale, block),
             fuses ? std::optional<Tile>(1.0F) : std::nullopt};
@@ -93,14 +102,33 @@ ForwardSteps::Scaled ForwardSteps::Scale(const Tile& products, const KeyBlock& b
           late_scale};
 }
 
+// The scale joins the division by the cap, and the multiplication by the cap is left to the
+// softmax.
+ForwardSteps::Scaled ForwardSteps::Cap(const Tile& products, const Tile& scale) const {
+  // Each factor is yet to be multiplied by a constant, and must stay finite.
+  constexpr float kLargest = 0x1p126F;
+  const Arguments& arguments = context_.arguments;
+  const Expr cap = Min(arguments.Scalar(FindScalarArg("softcap") - kScalarArgs.data()), kLargest);
+  const Tile factor = Tile::Map({scale}, [inverse = 1.0F / cap](Values x) {
+    return Min(kLargest, Max(-kLargest, x[0] * inverse));
+  });
+  const bool rough = context_.blueprint.rough_tanh != 0;
+  const auto tanh = [&](Values x) {
+    if (rough) return context_.target.RoughTanh(x[0] * x[1]);
+    return TakesShortTanh(arguments.signature()) ? ShortTanh(x[0], x[1]) : Tanh(x[0] * x[1]);
+  };
+  return {Tile::Map({products, factor}, tanh), cap, rough};
+}
+
 SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block) const {
   const AttentionSignature& signature = context_.arguments.signature();
   Mark(phases::kScore);
-  const auto [scores, fused_gain] = Scale(products, block);
+  const auto [scores, fused_gain, rough_tanh] = Scale(products, block);
   const SoftmaxOptions options{
       .coarse_exp = signature.fast,
       .ignored_growth = context_.blueprint.defer != 0 ? kDeferredGrowth : 0,
-      .fused_gain = fused_gain};
+      .fused_gain = fused_gain,
+      .rough_tanh = rough_tanh};
   SoftmaxStep step = Update(rows_.Get(), regions_.Mask(scores, block), options);
   rows_.Set(step.rows);
   if (signature.dropout) {
@@ -123,18 +151,29 @@ void ForwardSteps::Write() const {
   If(split_.parts() == 1, [&] { WriteResult(); }, [&] { WritePart(); });
 }
 
+// A queue's item cannot be worked out again from the block's index, so its head, entry and rows
+// would each hold a register through the loop. Hiding its number from the optimiser leaves only
+// that one.
+WorkItem ForwardSteps::ItemAfresh() const {
+  const Blueprint& blueprint = context_.blueprint;
+  const bool is_costly = context_.arguments.Has(Operand::kQOffsets);
+  if (blueprint.queue == 0 || blueprint.persistent != 0 || is_costly) return item_;
+  return {context_.arguments, context_.target.ExchangeLanes(share_.item, 0), blueprint};
+}
+
 void ForwardSteps::WriteResult() const {
   const Arguments& arguments = context_.arguments;
+  const WorkItem item = ItemAfresh();
   std::optional<Tile> sink;
   if (arguments.Has(Operand::kSinks))
-    sink = item_.ByHead(scores_, [&](const Expr& head) { return Sink(head); });
+    sink = item.ByHead(scores_, [&](const Expr& head) { return Sink(head); });
   const SoftmaxResult result = Finish(rows_.Get(), sink);
   const Tile sums = output_.Read();
   const Tile scale =
-      item_.ByHead(scores_, [&](const Expr& head) { return OutputScale(item_, head); });
+      item.ByHead(scores_, [&](const Expr& head) { return OutputScale(item, head); });
   const Tile output = (sums * (result.normalizer * scale)).Replacing(sums);
-  tiles_.Store(output, item_.QueryRows(Operand::kOut));
-  if (arguments.Has(Operand::kLse)) tiles_.Store(result.lse(), item_.QueryRows(Operand::kLse));
+  tiles_.Store(output, item.QueryRows(Operand::kOut));
+  if (arguments.Has(Operand::kLse)) tiles_.Store(result.lse(), item.QueryRows(Operand::kLse));
 }
 
 void ForwardSteps::WritePart() const {

@@ -9,6 +9,11 @@
 
 namespace jitattn::kernels {
 
+// Whether the accuracy rule has room for Primitives::RoughTanh. It does where the plain version
+// rounds each score to bf16, which errs up to eight times as much. An LSE must be finer, since the
+// backward pass takes its weights from it.
+bool ToleratesRoughTanh(const AttentionSignature& signature);
+
 // One work item's forward pass: its state and the steps that advance it. A loop puts them in order.
 class ForwardSteps {
  public:
@@ -42,13 +47,16 @@ class ForwardSteps {
   struct Scaled {
     tile::Tile scores;
     std::optional<tile::Tile> fused_gain;  // The part of the scale that is left to the softmax.
+    bool rough_tanh = false;
   };
 
   Scaled Scale(const tile::Tile& products, const KeyBlock& block) const;
+  Scaled Cap(const tile::Tile& products, const tile::Tile& scale) const;
   tile::Range KeysToVouchFor() const;
   tile::Tile ScoreScale() const;
   tile::Expr OutputScale(const WorkItem& item, const tile::Expr& head) const;
   tile::Expr Sink(const tile::Expr& head) const;
+  WorkItem ItemAfresh() const;
   void WriteResult() const;
   void WritePart() const;
   JoinedRow Destination(const WorkItem& item, const tile::Expr& row) const;

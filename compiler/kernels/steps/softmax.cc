@@ -42,6 +42,31 @@ Tile FusedWeights(const Tile& scores, const Tile& gain, const Tile& shift) {
   return Tile::Map({exponents}, [](Values x) { return tile::Primitives::Current().Exp2(x[0]); });
 }
 
+struct Topped {
+  Tile scores;
+  Tile largest;  // Of each row.
+};
+
+// Scores that have reached the cap tie, and a rough tanh's error would part them. So in a row whose
+// largest is that close to 1 or -1, all such become exactly that, as they would if rounded to bf16.
+Topped Saturated(const Topped& rough) {
+  constexpr float kClose = 0x1p-10F;
+  const auto is_close = [](Values x) { return Abs(Abs(x[0]) - 1.0F) < kClose; };
+  const Tile saturates = Tile::Map({rough.largest}, is_close);
+  const auto rounded = [&](const Tile& tile) {
+    return Tile::Map({tile, saturates}, [=](Values x) {
+      return Select(x[1] & is_close(x), Select(x[0] < 0.0F, -1.0F, 1.0F), x[0]);
+    });
+  };
+  const tile::TileVariable scores(rough.scores);
+  const tile::TileVariable largest(rough.largest);
+  If(Any(saturates), [&] {
+    scores.Set(rounded(rough.scores));
+    largest.Set(rounded(rough.largest));
+  });
+  return {scores.Get(), largest.Get()};
+}
+
 }  // namespace
 
 Tile Where(const Tile& condition, const Tile& yes, const Tile& no) {
@@ -68,10 +93,11 @@ Tile Correction(const Tile& from, const Tile& to, bool coarse) {
   return Exp(from - ZeroIfEmpty(to), coarse);
 }
 
-SoftmaxStep Update(const RowState& rows, const Tile& scores, const SoftmaxOptions& options) {
+SoftmaxStep Update(const RowState& rows, const Tile& given, const SoftmaxOptions& options) {
   Mark(phases::kSoftmax);
   const std::optional<Tile>& gain = options.fused_gain;
-  const Tile largest = scores.Reduce(Axis::kStream, Reduction::kMax);
+  const Topped topped{given, given.Reduce(Axis::kStream, Reduction::kMax)};
+  const auto [scores, largest] = options.rough_tanh ? Saturated(topped) : topped;
   const Tile max = Raise(rows.max, gain ? largest * *gain : largest, options.ignored_growth);
   const Tile correction = Correction(rows.max, max, options.coarse_exp);
   const Tile shift = ZeroIfEmpty(max);

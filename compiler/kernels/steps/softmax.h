@@ -48,6 +48,7 @@ struct SoftmaxOptions {
   // If given, the scores are still to be multiplied by it, and it is positive. That and the shift
   // then take one multiply-add, at the price of up to 2^-15 of each weight.
   std::optional<tile::Tile> fused_gain;
+  bool rough_tanh = false;  // The scores are from Primitives::RoughTanh, unless they are hidden.
 };
 
 tile::Tile Where(const tile::Tile& condition, const tile::Tile& yes, const tile::Tile& no);
@@ -58,7 +59,7 @@ tile::Expr Any(const tile::Tile& conditions);
 tile::Tile Correction(const tile::Tile& from, const tile::Tile& to, bool coarse);
 
 // Folds a block of scores into the rows. The scores are dead afterwards.
-SoftmaxStep Update(const RowState& rows, const tile::Tile& scores, const SoftmaxOptions& options);
+SoftmaxStep Update(const RowState& rows, const tile::Tile& given, const SoftmaxOptions& options);
 
 // A sink is one more logit in every row, with no value.
 SoftmaxResult Finish(const RowState& rows, const std::optional<tile::Tile>& sink);

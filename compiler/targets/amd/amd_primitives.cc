@@ -27,6 +27,13 @@ Expr AmdPrimitives::BlockIndex() {
   return gcn::Call("workgroup.id.x", tile::kI32) + parameters_[1];
 }
 
+void AmdPrimitives::SyncBlock() {
+  // The barrier itself waits only for LDS.
+  constexpr int kNothingPending = 0;
+  Emitter::Current().Intrinsic("llvm.amdgcn.s.waitcnt", {}, {kNothingPending});
+  gcn::SyncBlock();
+}
+
 tile::Storage AmdPrimitives::Allocate(int values, tile::Lifetime /*lifetime*/) {
   return {tile::kF32, Emitter::Current().Reserve(tile::kF32, values, gcn::kPrivateSpace)};
 }

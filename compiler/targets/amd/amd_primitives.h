@@ -18,6 +18,7 @@ class AmdPrimitives final : public GpuPrimitives {
   tile::Expr WarpIndex() override { return warp_; }
   tile::Expr LaneIndex() override { return thread_ % kWaveLanes; }
   tile::Expr ThreadIndex() override { return thread_; }
+  void SyncBlock() override;
 
   tile::Storage Allocate(int values, tile::Lifetime lifetime) override;
   tile::Expr ExchangeLanes(const tile::Expr& value, int mask) override;

@@ -32,6 +32,12 @@ Expr NvidiaPrimitives::LaneIndex() {
 
 Expr NvidiaPrimitives::BlockCount() { return ptx::SpecialRegister("nctaid.x"); }
 
+void NvidiaPrimitives::SyncBlock() { ptx::SyncBlock(); }
+
+Expr NvidiaPrimitives::Increment(const Expr& address) {
+  return ptx::Emit("atom.relaxed.gpu.global.add.u32 $0, [$1], 1;", {tile::kI32}, {address})[0];
+}
+
 tile::Storage NvidiaPrimitives::Allocate(int values, tile::Lifetime /*lifetime*/) {
   return {tile::kF32, Emitter::Current().Reserve(tile::kF32, values)};
 }
@@ -64,6 +70,10 @@ Expr NvidiaPrimitives::Divide(const Expr& a, const Expr& b) {
 }
 
 Expr NvidiaPrimitives::Exp2(const Expr& x) { return ptx::Exp2(x); }
+
+Expr NvidiaPrimitives::RoughTanh(const Expr& x) {
+  return ptx::Emit("tanh.approx.f32 $0, $1;", {tile::kF32}, {x})[0];
+}
 
 std::vector<Expr> NvidiaPrimitives::ReadChunk(const Expr& address) {
   return ptx::Emit("ld.global.cg.v4.f32 {$0, $1, $2, $3}, [$4];", std::vector(4, tile::kF32),

@@ -24,6 +24,8 @@ class NvidiaPrimitives final : public GpuPrimitives {
   tile::Expr WarpIndex() override { return warp_; }
   tile::Expr LaneIndex() override;
   tile::Expr ThreadIndex() override;
+  void SyncBlock() override;
+  tile::Expr Increment(const tile::Expr& address) override;
 
   tile::Storage Allocate(int values, tile::Lifetime lifetime) override;
   tile::Expr ExchangeLanes(const tile::Expr& value, int mask) override;
@@ -32,6 +34,7 @@ class NvidiaPrimitives final : public GpuPrimitives {
                   const std::vector<tile::Expr>& operands) override;
   tile::Expr Divide(const tile::Expr& a, const tile::Expr& b) override;
   tile::Expr Exp2(const tile::Expr& x) override;
+  tile::Expr RoughTanh(const tile::Expr& x) override;
 
   std::vector<tile::Expr> ReadChunk(const tile::Expr& address) override;
   void ShareFactors(const Factors& factors) override;

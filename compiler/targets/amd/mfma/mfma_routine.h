@@ -11,8 +11,8 @@ class MfmaRoutine final : public Routine {
 
   RoutineId id() const override { return RoutineId::kMfma; }
   std::vector<Knob> knobs() const override {
-    return {&Blueprint::pack, &Blueprint::split, &Blueprint::defer, &Blueprint::square,
-            &Blueprint::waves};
+    return {&Blueprint::pack,   &Blueprint::split, &Blueprint::defer,
+            &Blueprint::square, &Blueprint::waves, &Blueprint::queue};
   }
 
   std::optional<std::string> WhyIllegal(const Needs& needs,

@@ -11,7 +11,8 @@ class MmaRoutine final : public Routine {
 
   RoutineId id() const override { return RoutineId::kMma; }
   std::vector<Knob> knobs() const override {
-    return {&Blueprint::pack, &Blueprint::split, &Blueprint::slices, &Blueprint::defer};
+    return {&Blueprint::pack,  &Blueprint::split, &Blueprint::slices,
+            &Blueprint::defer, &Blueprint::queue, &Blueprint::rough_tanh};
   }
 
   std::optional<std::string> WhyIllegal(const Needs& needs,

@@ -12,7 +12,8 @@ class WgmmaRoutine final : public Routine {
   RoutineId id() const override { return RoutineId::kWgmma; }
   bool pipelined() const override { return true; }
   std::vector<Knob> knobs() const override {
-    return {&Blueprint::overlap, &Blueprint::turns, &Blueprint::defer, &Blueprint::persistent};
+    return {&Blueprint::overlap,    &Blueprint::turns, &Blueprint::defer,
+            &Blueprint::persistent, &Blueprint::queue, &Blueprint::rough_tanh};
   }
 
   std::optional<std::string> WhyIllegal(const Needs& needs,

@@ -37,6 +37,8 @@ WgmmaTiles::WgmmaTiles(const WgmmaPlan& plan, const WgmmaThread& thread)
     : plan_(plan), thread_(thread) {
   for (int i = 0; i < std::ssize(plan_.rings); ++i) pipes_.push_back(OpenPipe(i, plan_, thread_));
   If(thread_.is_first(), [&] { ptx::InitMbarrier(IdleMbarrier(), 1); });
+  if (plan_.blueprint.queue != 0 && plan_.blueprint.persistent != 0)
+    mailbox_.emplace(IdleMbarrier() - Mailbox::kBytes, thread_, plan_.blueprint.warps);
   ptx::FenceAsyncProxy();
   ptx::SyncBlock();
 }
@@ -62,7 +64,9 @@ void WgmmaTiles::Specialize(std::span<const Role> roles) {
 void WgmmaTiles::Play(const Role& role) {
   const auto produce = [&](int threads) {
     ptx::SetRegisterLimit(plan_.producer_registers, /*grows=*/false);
+    producer_threads_ = plan_.whole_producer ? ptx::kWarpgroupThreads : threads;
     If(plan_.whole_producer ? tile::Bool(true) : thread_.team.member < threads, role.body);
+    producer_threads_ = 0;
   };
   switch (role.kind) {
     case Role::Kind::kProducer:
@@ -75,6 +79,10 @@ void WgmmaTiles::Play(const Role& role) {
       If(thread_.warpgroup == plan_.consumers - 1, [&] { PassTurn(); });
       return role.body();
   }
+}
+
+Expr WgmmaTiles::Agree(const std::function<Expr()>& choose) {
+  return producer_threads_ > 0 ? mailbox_->Post(choose, producer_threads_) : mailbox_->Take();
 }
 
 void WgmmaTiles::TakeTurn() {

@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "compiler/targets/nvidia/fragment_loads.h"
+#include "compiler/targets/nvidia/wgmma/mailbox.h"
 #include "compiler/targets/nvidia/wgmma/tma_pipes.h"
 
 namespace jitattn::nvidia {
@@ -14,10 +16,14 @@ class WgmmaTiles final : public tile::PipelinedTiles {
   tile::Layout ProductLayout(tile::Axis axis, int extent) const override;
   bool pads_blocks() const override { return true; }
   bool fuses_scale() const override { return plan_.sum_chunk >= plan_.result.width; }
+  tile::Tile Load(const tile::Matrix& matrix, const tile::Layout& layout) override {
+    return LoadFragments(matrix, layout);
+  }
   // The result leaves through the held operand's buffer, so store it before releasing that.
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
 
   void Specialize(std::span<const Role> roles) override;
+  tile::Expr Agree(const std::function<tile::Expr()>& choose) override;
   tile::Pipe& PipeFor(std::string_view name) override;
   void TakeTurn() override;
   void PassTurn() override;
@@ -46,6 +52,8 @@ class WgmmaTiles final : public tile::PipelinedTiles {
   const WgmmaThread thread_;
   std::vector<std::unique_ptr<tile::Pipe>> pipes_;  // One for each of the plan's rings.
   int committed_ = 0;
+  std::optional<Mailbox> mailbox_;
+  int producer_threads_ = 0;  // Of the role that is being emitted, and zero for a consumer.
 };
 
 }  // namespace jitattn::nvidia

@@ -1,0 +1,36 @@
+// Hands one word at a time from the producer's first thread to the rest of the block.
+#pragma once
+
+#include <functional>
+
+#include "compiler/targets/nvidia/wgmma/tma_pipes.h"
+
+namespace jitattn::nvidia {
+
+// It has two slots, so that the producer can choose the next word while the last is being read.
+// Each has a `full` and an `empty` mbarrier, as a pipe's stages do.
+class Mailbox {
+ public:
+  static constexpr int kBytes = 40;
+
+  // Thread 0 sets up its mbarriers, so the block must synchronise before any use.
+  Mailbox(const tile::Expr& address, const WgmmaThread& thread, int consumer_warps);
+
+  // For the producer's first `threads` threads: 1, a warp or a warpgroup. All get the word.
+  tile::Expr Post(const std::function<tile::Expr()>& choose, int threads) const;
+  // For every consumer warp.
+  tile::Expr Take() const;
+
+ private:
+  tile::Expr Full(const tile::Expr& slot) const;
+  tile::Expr Empty(const tile::Expr& slot) const;
+  tile::Expr Word(const tile::Expr& slot) const;
+  // The slot that this thread uses now, and the parity of its phase.
+  std::pair<tile::Expr, tile::Expr> Next() const;
+
+  tile::Expr address_;
+  WgmmaThread thread_;
+  tile::Variable count_{0};
+};
+
+}  // namespace jitattn::nvidia
