@@ -42,7 +42,7 @@ double DealSeconds(const Attention& problem, const Blueprint& blueprint, const I
   // Each sequence of a ragged batch ends in a short item.
   const double count =
       items.count + (problem.signature.IsRagged(Operand::kQ) ? problem.batch * problem.heads : 0);
-  if (!is_dealt || count <= items.sms * items.resident) return straggling;
+  if (!is_dealt || longest == 0 || count <= items.sms * items.resident) return straggling;
 
   const double range = items.resident * (longest - (differ ? 0 : items.shortest_seconds));
   const double overhang = kOverhang * std::min(share, range);

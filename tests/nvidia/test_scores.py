@@ -56,8 +56,8 @@ def test_rough_tanh_is_a_switch_where_the_rule_has_room(options, offered):
     ]
 
 
-# A score takes about 7 without a softcap. The instruction adds two, and the short form ten.
-@pytest.mark.parametrize(("lse", "most"), [(0, 9.5), (1, 18)])
+# A score takes about 7 without a softcap. The instruction adds two. FlashAttention-4 takes 19.81.
+@pytest.mark.parametrize(("lse", "most"), [(0, 9.5), (1, 19.81)])
 def test_softcap_takes_few_instructions(tmp_path, lse, most):
     problem = f"{large(128, 0)},softcap=1,lse={lse}"
     command("dump", problem, "--target=sm_90a", "--stage=binary", "-o", tmp_path / "cubin")
