@@ -65,10 +65,16 @@ class GpuModel : public Model {
     return dtype == DType::kF32 ? 0 : 1;
   }
   virtual std::vector<Blueprint> MatrixCandidates(const AttentionSignature& signature) const = 0;
+  // Those of a routine with a producer, whose two passes have little in common.
+  virtual std::vector<Blueprint> PipelinedCandidates(const Attention& /*problem*/) const {
+    return {};
+  }
   // With short blocks of queries, to be packed and split.
   virtual std::vector<Blueprint> DecodeCandidates(const AttentionSignature& signature) const = 0;
   virtual Pipes MatrixPipes(const AttentionSignature& signature, const Blueprint& blueprint,
                             int dims) const = 0;
+  // Turns a switch on wherever that is no worse, and lists the best such candidate both ways.
+  void ChooseSwitch(const Attention& problem, Knob knob, std::vector<Blueprint>& candidates) const;
   // For one element of a product of this depth, with so many warps on the SM.
   double UnitCycles(const Blueprint& blueprint, int depth, double warps) const;
   double CyclesPerScore(const AttentionSignature& signature, const Blueprint& blueprint, int dims,

@@ -50,11 +50,7 @@ double Peaks::SecondsToRead(double bytes) const {
 
 std::vector<Blueprint> Model::Candidates(const Problem& problem) const {
   return Match(
-      problem, [&](const Attention& attention) {
-        std::vector<Blueprint> candidates = PipelinedCandidates(attention);
-        std::ranges::copy(AttentionCandidates(attention), std::back_inserter(candidates));
-        return candidates;
-      },
+      problem, [&](const Attention& attention) { return AttentionCandidates(attention); },
       [&](const Merge&) { return std::vector{MergeBlueprint()}; },
       [&](const Matmul& matmul) {
         return WithSplits(MatmulCandidates(matmul.signature), matmul, cores());
@@ -64,10 +60,9 @@ std::vector<Blueprint> Model::Candidates(const Problem& problem) const {
 std::vector<Blueprint> Model::AttentionCandidates(const Attention& problem) const {
   std::vector<Blueprint> candidates = ForwardCandidates(problem);
   if (!problem.signature.backward) return candidates;
-  std::erase_if(candidates,
-                [](const Blueprint& each) { return each.routine == RoutineId::kWgmma; });
   // Only a CPU, whose values have several lanes, always has room for both gradients' sums.
   for (size_t i = 0, count = candidates.size(); i < count; ++i) {
+    if (candidates[i].fused != 0) continue;
     if (candidates[i].lanes == 1) candidates.push_back(candidates[i]);
     candidates[i].fused = 1;
   }
@@ -96,7 +91,8 @@ double Model::BackwardEstimate(const Attention& problem, const Blueprint& bluepr
   transposed.keys *= VisiblePairs(problem) / std::max(VisiblePairs(transposed), 1.0);
   if (blueprint.relay != 0) {
     // Its f32 totals are cleared, added to and read.
-    const double totals = 4.0 * problem.batch * problem.heads * problem.queries * problem.signature.head_dim;
+    const double totals =
+        4.0 * problem.batch * problem.heads * problem.queries * problem.signature.head_dim;
     return 2.5 * ForwardEstimate(transposed, blueprint) + NominalPeaks().SecondsToRead(4 * totals);
   }
   return 1.5 * ForwardEstimate(problem, blueprint) +

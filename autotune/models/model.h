@@ -65,8 +65,6 @@ class Model {
 
   // A device models the forward pass and the matmul, and the other ops follow from those.
   virtual std::vector<Blueprint> ForwardCandidates(const Attention& problem) const = 0;
-  // Those of a routine with a producer, whose two passes have little in common.
-  virtual std::vector<Blueprint> PipelinedCandidates(const Attention& /*problem*/) const { return {}; }
   virtual double ForwardEstimate(const Attention& problem, const Blueprint& blueprint) const = 0;
   virtual double ForwardBound(const Attention& problem, const Blueprint& blueprint,
                               const Peaks& peaks) const = 0;

@@ -58,8 +58,8 @@ std::vector<Blueprint> NvidiaModel::MatrixCandidates(const AttentionSignature& s
   const DType q = signature.operands[Operand::kQ].dtype;
   std::vector<Blueprint> candidates;
   if (IsFp8(q) && chip_.has_fp8_mma()) {
-    for (Blueprint blueprint : {Mma(128, 64, 4, 2), Mma(128, 64, 8, 3),
-                                Mma(64, 64, 4, 2), Mma(64, 32, 4, 3)}) {
+    for (Blueprint blueprint :
+         {Mma(128, 64, 4, 2), Mma(128, 64, 8, 3), Mma(64, 64, 4, 2), Mma(64, 32, 4, 3)}) {
       blueprint.fp8 = 1;
       candidates.push_back(blueprint);
     }
@@ -142,8 +142,8 @@ GpuModel::Pipes NvidiaModel::MatrixPipes(const AttentionSignature& signature,
     const double fragments = (blueprint.slices - 1) * 4.0 * signature.head_dim / blueprint.block_k /
                              kSharedBytesPerCycle;
     return {1.0 * dims * SizeOf(signature.operands[Operand::kQ].dtype) / facts().matrix_flops,
-            fragments,
-            softmax, (blueprint.overlap != 0 ? 0.6 : 1) * (blueprint.turns != 0 ? 0.7 : 1)};
+            fragments, softmax,
+            (blueprint.overlap != 0 ? 0.6 : 1) * (blueprint.turns != 0 ? 0.7 : 1)};
   }
   const DType q = signature.operands[Operand::kQ].dtype;
   const DType k = signature.operands[Operand::kK].dtype;

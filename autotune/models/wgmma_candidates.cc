@@ -36,9 +36,9 @@ class Chooser {
     } else {
       problem_.signature.value_dim > kWidestUnsliced ? Sliced() : Forward();
     }
-    if (candidates_.empty())
-      candidates_.push_back(Shaped(2, problem_.signature.value_dim > kWidestUnsliced ? 2 : 1));
-    return std::move(candidates_);
+    if (!candidates_.empty()) return std::move(candidates_);
+    const Blueprint least = Shaped(2, problem_.signature.value_dim > kWidestUnsliced ? 2 : 1);
+    return {With(least, &Blueprint::fused, problem_.signature.backward ? 1 : 0)};
   }
 
  private:
@@ -116,8 +116,8 @@ class Chooser {
 
   void Backward() {
     // A relay walks its whole band, so a mask that hides blocks within it needs two passes.
-    const bool skips = problem_.modifiers != nullptr &&
-                       !problem_.modifiers->bounds.rest.Is(attn::Bool(true));
+    const bool skips =
+        problem_.modifiers != nullptr && !problem_.modifiers->bounds.rest.Is(attn::Bool(true));
     for (const int relay : {skips ? 0 : 1, 0}) {
       for (const int slices : {1, 2}) {
         Blueprint blueprint = Shaped(2, slices);

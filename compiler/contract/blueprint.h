@@ -49,6 +49,8 @@ struct Blueprint {
   int relay = 0;       // The blocks that find dK and dV add up dQ too, one after another.
   int gather = 0;      // A producer brings through its registers what it cannot copy.
   int fp8 = 0;         // fp8 is multiplied as it is, and the weights are rounded to it.
+  int queue = 0;       // Work items are taken longest first, from a queue.
+  int rough_tanh = 0;  // A softcap uses the chip's tanh instruction.
 
   int warp_rows() const { return block_q * slices / warps; }
   // In the dot routine each warp has streams of its own, and so a group of rows of its own.
@@ -95,6 +97,8 @@ inline constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"relay", &Blueprint::relay, 0, 1, KnobInfo::kByBoth},
     {"gather", &Blueprint::gather, 0, 1, KnobInfo::kByRoutine},
     {"fp8", &Blueprint::fp8, 0, 1, KnobInfo::kByRoutine},
+    {"queue", &Blueprint::queue, 0, 1, KnobInfo::kByBoth},
+    {"tanh", &Blueprint::rough_tanh, 0, 1, KnobInfo::kByBoth},
 });
 static_assert(sizeof(Blueprint) == (kKnobs.size() + 1) * sizeof(int), "a knob is not in kKnobs");
 

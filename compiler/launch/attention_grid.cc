@@ -34,6 +34,11 @@ AttentionKernelArgs DimsOf(const Attention& problem) {
   return args;
 }
 
+int64_t PlacesOf(const Attention& problem, const AttentionKernelArgs& args,
+                 const Blueprint& blueprint) {
+  return WorkQueue::PlacesOf(ItemsOf<int64_t>(args, problem.signature, blueprint));
+}
+
 constexpr size_t FieldOf(Operand operand) {
   return offsetof(AttentionKernelArgs, tensors) + static_cast<size_t>(operand) * sizeof(TensorArg);
 }
@@ -80,6 +85,8 @@ AttentionGrid::AttentionGrid(const Attention& problem, const AttentionKernelArgs
     totals_bytes_ = RoundUp(
         batch * heads * rows * RoundUp<int64_t>(columns, kRelayedColumns) * sizeof(float), kChunk);
   }
+  if (blueprint.queue != 0)
+    queue_bytes_ = Aligned(WorkQueue::Bytes(PlacesOf(problem, args, blueprint)));
   if (blueprint.split != 0 && items_ > 0 && args.queries > 0) ChooseSplit(args);
 }
 
@@ -115,6 +122,16 @@ void AttentionGrid::ChooseSplit(const AttentionKernelArgs& args) {
       std::max(least, problem_.keys / split_.parts * std::min(items_, wanted) / wanted);
 }
 
+// For each item.
+int AttentionGrid::Joiners(const LaunchShape& shape) const {
+  if (blueprint_.lanes > 1) return blueprint_.groups() * split_.rows;
+  // A block that joins takes as much of an SM as one that attends, so more would only queue up.
+  constexpr int kMostWaves = 2;
+  const int tasks = split_.rows * CeilDiv<int>(problem_.signature.value_dim, JoinedRun(blueprint_));
+  return std::clamp<int64_t>(kMostWaves * cores_ * shape.resident_blocks / items_, 1,
+                             CeilDiv(tasks, blueprint_.warps));
+}
+
 size_t AttentionGrid::workspace_bytes() const {
   const int64_t rows = items_ * split_.parts * blueprint_.groups() * split_.rows;
   return fixed_bytes() + (bias_ ? bias_->copies_bytes() : 0) +
@@ -135,6 +152,7 @@ void AttentionGrid::Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64
        {std::pair{FieldOf(Operand::kBlockMap), map_bytes_},
         {offsetof(AttentionKernelArgs, map.key_ranges), key_ranges_bytes_},
         {offsetof(AttentionKernelArgs, map.row_spans), row_spans_bytes_},
+        {offsetof(AttentionKernelArgs, queue.memory), queue_bytes_},
         {offsetof(AttentionKernelArgs, statistics), statistics_bytes_},
         {offsetof(AttentionKernelArgs, relay.counters), counters_bytes_},
         {offsetof(AttentionKernelArgs, relay.totals), totals_bytes_}}) {
@@ -186,6 +204,22 @@ void AttentionGrid::AddRelay(LaunchPlan& plan, AttentionKernelArgs args, double 
     args.phase = phase;
     Add(plan, args, blocks, work);
   }
+}
+
+void AttentionGrid::AddQueue(LaunchPlan& plan, AttentionKernelArgs args,
+                             const LaunchShape& shape) const {
+  // For up to so many costs a thread, one block is quicker than another launch.
+  constexpr int kFewCosts = 4;
+  const int64_t blocks = CeilDiv(PlacesOf(problem_, args, blueprint_), shape.threads);
+  args.queue = {.workers = cores_ * shape.resident_blocks, .measurers = 1};
+  if (blocks > kFewCosts) {
+    args.phase = Phase::kCosts;
+    args.queue.measurers = blocks;
+    Add(plan, args, blocks, /*work=*/0);
+    args.queue.measurers = 0;
+  }
+  args.phase = Phase::kQueue;
+  Add(plan, args, 1, /*work=*/0);
 }
 
 void AttentionGrid::AddBackward(LaunchPlan& plan, AttentionKernelArgs args, double work) const {
@@ -256,10 +290,12 @@ LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchSha
     AddBackward(plan, args, flops);
     return plan;
   }
+  if (queue_bytes_ > 0 && items_ > 0) AddQueue(plan, args, shape);
   args.split = split_;
   add(args, split_.parts, flops);
-  args.split.joining = 1;
-  if (split_.parts > 1) add(args, blueprint_.groups() * split_.rows, 4.0 * plan.workspace_bytes);
+  if (split_.parts == 1) return plan;
+  args.split.joining = Joiners(shape);
+  add(args, args.split.joining, 4.0 * plan.workspace_bytes);
   return plan;
 }
 

@@ -193,7 +193,8 @@ std::string Diagnose(const Settings& settings, Devices& devices) {
     found.Fault("cache", "it is off and no system cache has code, so no call can run",
                 "name a cache that was warmed for this machine in JITATTN_SYSTEM_CACHE");
   } else if (settings.cache_path.empty()) {
-    found.Lack("cache", "it is off, so each process compiles afresh", "set JITATTN_CACHE to a file");
+    found.Lack("cache", "it is off, so each process compiles afresh",
+               "set JITATTN_CACHE to a file");
   }
   if (settings.compile == CompileMode::kNever)
     found.Fine("compile", "JITATTN_COMPILE is never, so a call whose code is in no cache fails");

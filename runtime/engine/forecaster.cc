@@ -46,7 +46,8 @@ Blueprint Forecaster::Choose(const Device& device, const Problem& problem,
 
   const auto stored = cache_.FindPrediction(target.architecture(), ToText(KeyOf(problem)));
   const bool is_stored = stored && !faults.contains(stored->blueprint);
-  const auto predicted = is_stored ? Usable(stored->blueprint, problem, target, log_) : std::nullopt;
+  const auto predicted =
+      is_stored ? Usable(stored->blueprint, problem, target, log_) : std::nullopt;
   std::vector<Blueprint> choices = winners;
   choices.insert(choices.begin() + (far.begin() - winners.begin()),
                  predicted.value_or(ranked.front()));

@@ -7,6 +7,8 @@ jitattn_test(kit COMMAND ${pytest} tests/nvidia/test_kit.py tests/nvidia/test_ki
 jitattn_test(hopper COMMAND ${pytest} tests/nvidia/test_hopper.py
   tests/nvidia/test_hopper_backward.py tests/nvidia/test_hopper_serving.py
   ENVIRONMENT JITATTN_SIMULATE=sm_90a ${triton})
+jitattn_test(scores COMMAND ${pytest} tests/nvidia/test_scores.py
+  ENVIRONMENT JITATTN_SIMULATE=sm_90a)
 jitattn_test(conformance_sm_80 COMMAND ${pytest} tests/conformance
   ENVIRONMENT JITATTN_SIMULATE=sm_80)
 jitattn_test(conformance_sm_90a COMMAND ${pytest} tests/conformance

@@ -105,6 +105,12 @@ Arguments::Relay Arguments::ReadRelay() const {
           Integer(offsetof(AttentionKernelArgs, relay.section))};
 }
 
+Arguments::Queue Arguments::ReadQueue() const {
+  return {Pointer(offsetof(AttentionKernelArgs, queue.memory)),
+          Integer(offsetof(AttentionKernelArgs, queue.workers)),
+          Integer(offsetof(AttentionKernelArgs, queue.measurers))};
+}
+
 Expr Arguments::Number(int index, tile::Type type) const {
   return Field(type, offsetof(AttentionKernelArgs, numbers) + index * sizeof(int32_t));
 }

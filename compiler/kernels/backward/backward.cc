@@ -65,7 +65,8 @@ void EmitBackward(const KernelContext& context) {
   }
   const std::function<void(size_t)> choose = [&](size_t i) {
     Mark(phases::kSetUp);
-    if (i == launches.size()) return Match(loop, [&](auto* tiles) { RunStatistics(context, *tiles); });
+    if (i == launches.size())
+      return Match(loop, [&](auto* tiles) { RunStatistics(context, *tiles); });
     If(arguments.InPhase(launches[i].first), launches[i].second, [&] { choose(i + 1); });
   };
   choose(0);

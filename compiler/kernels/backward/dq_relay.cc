@@ -77,7 +77,8 @@ Expr DqRelay::TakeItem(const KernelContext& context, tile::Relay& relay) {
 void DqRelay::ForEachStep(const Visit& visit) const {
   const int size = pass_.context().blueprint.block_k;
   const Range blocks = BlocksOver(pass_.StepsFor(0).keys(), size);
-  const tile::Variable first(Select(blocks.begin < blocks.end, (blocks.end - 1) / size * size, -size));
+  const tile::Variable first(
+      Select(blocks.begin < blocks.end, (blocks.end - 1) / size * size, -size));
   const tile::Variable member(0);
   tile::While([&] { return first.Get() >= Max(blocks.begin, 0); },
               [&] {
@@ -105,15 +106,17 @@ void DqRelay::Usher(const Expr& sound) const {
   const Expr own = CounterOf(arguments, pass_.index());
   If(item.exists(), [&] {
     const Range before{Max(item.rows.begin - blueprint.block_q, 0), item.rows.begin};
-    const Range taken = BlocksOver(pass_.StepsFor(0).regions().KeysSeenByAny(before), blueprint.block_k);
+    const Range taken =
+        BlocksOver(pass_.StepsFor(0).regions().KeysSeenByAny(before), blueprint.block_k);
     ForEachStep([&](const HeadSteps& steps, const Expr& first) {
       const Expr blocks_after = (item.key_count() - 1 - first) / blueprint.block_k;
-      const Expr count = blocks_after * pass_.members() +
-                         arguments.group.Remainder(steps.item().HeadOf(0)) + 1;
+      const Expr count =
+          blocks_after * pass_.members() + arguments.group.Remainder(steps.item().HeadOf(0)) + 1;
       If((before.begin < before.end) & (first >= taken.begin) & (first < taken.end) &
              (taken.begin < taken.end),
          [&] { relay_.AwaitCount(CounterOf(arguments, pass_.index() - 1), count); });
-      const Matrix totals = Totals(arguments, steps.item()).WithRows({0, Select(sound, steps.keys().end, 0)});
+      const Matrix totals =
+          Totals(arguments, steps.item()).WithRows({0, Select(sound, steps.keys().end, 0)});
       relay_.Admit(BlockOf(totals, first, blueprint.block_k));
       relay_.PublishCount(own, count);
     });

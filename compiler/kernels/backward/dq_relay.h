@@ -4,10 +4,10 @@
 // their keys, so the result is deterministic, and a last launch rounds the totals.
 //
 // All the items of a head take the same *steps*: from the last block of queries to the first, and
-// within a block through the heads of the group. An item leaves out those beyond its band, and waits
-// at each of the others until the item before it has counted that step. Bands only move forward with
-// the keys, so if that item leaves a step out, all the earlier ones do too. Under a causal mask the
-// longest items start first, and none waits for a step that it does not take.
+// within a block through the heads of the group. An item leaves out those beyond its band, and
+// waits at each of the others until the item before it has counted that step. Bands only move
+// forward with the keys, so if that item leaves a step out, all the earlier ones do too. Under a
+// causal mask the longest items start first, and none waits for a step that it does not take.
 #pragma once
 
 #include "compiler/kernels/backward/pass.h"

@@ -42,7 +42,8 @@ Sums Pass::NewSums() const {
   const AttentionSignature& signature = context_.arguments.signature();
   const tile::TileKind& tiles = context_.target.tiles();
   Sums sums;
-  if (wanted_.of_scores) sums.of_scores.emplace(tiles.NewAccumulator(Axis::kDepth, signature.head_dim));
+  if (wanted_.of_scores)
+    sums.of_scores.emplace(tiles.NewAccumulator(Axis::kDepth, signature.head_dim));
   if (wanted_.of_values)
     sums.of_values.emplace(tiles.NewAccumulator(Axis::kColumn, signature.value_dim));
   return sums;

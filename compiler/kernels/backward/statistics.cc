@@ -160,8 +160,9 @@ Tile Reweigh(const Scaled& scaled, const RowStatistics& statistics, bool coarse_
   const Tile gain = scaled.fused_gain.value_or(1.0F);
   // A shift comes off the rounded score, as it did in the forward pass.
   const Tile lowered = scaled.scores.When(statistics.any_is_shifted(), [&](const Tile& scores) {
-    return Tile::Map({scores, statistics.of(Statistic::kShift), gain, Tile(1.0F) / gain},
-                     [](Values x) { return Select(x[1] == 0.0F, x[0], (x[0] * x[2] - x[1]) * x[3]); });
+    return Tile::Map(
+        {scores, statistics.of(Statistic::kShift), gain, Tile(1.0F) / gain},
+        [](Values x) { return Select(x[1] == 0.0F, x[0], (x[0] * x[2] - x[1]) * x[3]); });
   });
   return Tile::Map({lowered, gain * kLog2e, statistics.of(Statistic::kLog2Sum)}, [](Values x) {
     return tile::Primitives::Current().Exp2(Fma(x[0], x[1], x[2] * -1.0F));

@@ -3,8 +3,11 @@
 #include <numbers>
 
 #include "compiler/kernels/attention/dropout.h"
-#include "compiler/kernels/steps/join.h"
 #include "compiler/kernels/steps/phases.h"
+#include "compiler/launch/attention_grid.h"
+#include "compiler/tile/math.h"
+#include "ir/dialect/terms.h"
+#include "support/integers.h"
 
 namespace jitattn::kernels {
 namespace {
@@ -18,6 +21,12 @@ using Values = std::span<const Expr>;
 constexpr float kDeferredGrowth = 8 * std::numbers::ln2_v<float>;
 
 }  // namespace
+
+bool ToleratesRoughTanh(const AttentionSignature& signature) {
+  return (signature.operands[Operand::kQ].dtype == DType::kBF16 || signature.fast) &&
+         signature.operands[Operand::kOut].dtype != DType::kF32 &&
+         !signature.operands[Operand::kLse];
+}
 
 ForwardSteps::ForwardSteps(const KernelContext& context, const Share& share)
     : context_(context),
@@ -79,6 +88,7 @@ Scaled ForwardSteps::Scale(const Tile& products, const KeyBlock& block) const {
   // Only the rounding of a narrow output hides that of the fused form.
   const bool fuses = tiles_.fuses_scale() &&
                      context_.arguments.signature().operands[Operand::kOut].dtype != DType::kF32;
+  if (fuses && IsOnlySoftcap(context_.module.score())) return Cap(products, scale);
   if (!fuses || !context_.module.score().Is(attn::Input::kScore)) {
     return {regions_.Modify(products * scale, block),
             fuses ? std::optional<Tile>(1.0F) : std::nullopt};
@@ -86,14 +96,33 @@ Scaled ForwardSteps::Scale(const Tile& products, const KeyBlock& block) const {
   return ScaledLate(products, scale);
 }
 
+// The scale joins the division by the cap, and the multiplication by the cap is left to the
+// softmax.
+Scaled ForwardSteps::Cap(const Tile& products, const Tile& scale) const {
+  // Each factor is yet to be multiplied by a constant, and must stay finite.
+  constexpr float kLargest = 0x1p126F;
+  const Arguments& arguments = context_.arguments;
+  const Expr cap = Min(arguments.Scalar(FindScalarArg("softcap") - kScalarArgs.data()), kLargest);
+  const Tile factor = Tile::Map({scale}, [inverse = 1.0F / cap](Values x) {
+    return Min(kLargest, Max(-kLargest, x[0] * inverse));
+  });
+  const bool rough = context_.blueprint.rough_tanh != 0;
+  const auto tanh = [&](Values x) {
+    if (rough) return context_.target.RoughTanh(x[0] * x[1]);
+    return TakesShortTanh(arguments.signature()) ? ShortTanh(x[0], x[1]) : Tanh(x[0] * x[1]);
+  };
+  return {Tile::Map({products, factor}, tanh), cap, rough};
+}
+
 SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block) const {
   const AttentionSignature& signature = context_.arguments.signature();
   Mark(phases::kScore);
-  const auto [scores, fused_gain] = Scale(products, block);
+  const auto [scores, fused_gain, rough_tanh] = Scale(products, block);
   const SoftmaxOptions options{
       .coarse_exp = signature.fast,
       .ignored_growth = context_.blueprint.defer != 0 ? kDeferredGrowth : 0,
-      .fused_gain = fused_gain};
+      .fused_gain = fused_gain,
+      .rough_tanh = rough_tanh};
   SoftmaxStep step = Update(rows_.Get(), regions_.Mask(scores, block), options);
   rows_.Set(step.rows);
   if (signature.dropout) {
@@ -116,18 +145,29 @@ void ForwardSteps::Write() const {
   If(split_.parts() == 1, [&] { WriteResult(); }, [&] { WritePart(); });
 }
 
+// A queue's item cannot be worked out again from the block's index, so its head, entry and rows
+// would each hold a register through the loop. Hiding its number from the optimiser leaves only
+// that one.
+WorkItem ForwardSteps::ItemAfresh() const {
+  const Blueprint& blueprint = context_.blueprint;
+  const bool is_costly = context_.arguments.Has(Operand::kQOffsets);
+  if (blueprint.queue == 0 || blueprint.persistent != 0 || is_costly) return item_;
+  return {context_.arguments, context_.target.ExchangeLanes(share_.item, 0), blueprint};
+}
+
 void ForwardSteps::WriteResult() const {
   const Arguments& arguments = context_.arguments;
+  const WorkItem item = ItemAfresh();
   std::optional<Tile> sink;
   if (arguments.Has(Operand::kSinks))
-    sink = item_.ByHead(scores_, [&](const Expr& head) { return Sink(head); });
+    sink = item.ByHead(scores_, [&](const Expr& head) { return Sink(head); });
   const SoftmaxResult result = Finish(rows_.Get(), sink);
   const Tile sums = output_.Read();
   const Tile scale =
-      item_.ByHead(scores_, [&](const Expr& head) { return OutputScale(item_, head); });
+      item.ByHead(scores_, [&](const Expr& head) { return OutputScale(item, head); });
   const Tile output = (sums * (result.normalizer * scale)).Replacing(sums);
-  tiles_.Store(output, item_.QueryRows(Operand::kOut));
-  if (arguments.Has(Operand::kLse)) tiles_.Store(result.lse(), item_.QueryRows(Operand::kLse));
+  tiles_.Store(output, item.QueryRows(Operand::kOut));
+  if (arguments.Has(Operand::kLse)) tiles_.Store(result.lse(), item.QueryRows(Operand::kLse));
 }
 
 void ForwardSteps::WritePart() const {
@@ -142,26 +182,44 @@ void ForwardSteps::WritePart() const {
 
 void ForwardSteps::JoinRow() const {
   Mark(phases::kJoin);
+  tile::Primitives& target = context_.target;
   const Arguments& arguments = context_.arguments;
+  const auto part_of = [&](const Expr& part, const Expr& head_in_block, const Expr& row) -> Part {
+    const tile::Matrix partials = split_.Partials(part, head_in_block, 1).At(row, 0);
+    const Expr max = KeySplit::Beside(partials, 0).Read(0, 0);
+    return {max, KeySplit::Beside(partials, 1).Read(0, 0), partials};
+  };
+  if (target.lanes_per_value() == 1) {
+    const int run = JoinedRun(context_.blueprint);
+    const int runs = CeilDiv<int>(arguments.signature().value_dim, run);
+    const int warps = target.launch_shape().threads / target.warp_lanes();
+    const Expr tasks = Select(split_.parts() > 1, item_.rows.size() * runs, 0);
+    return tile::For({share_.rank * warps + target.WarpIndex(), tasks}, share_.sharers * warps,
+                     [&](const Expr& task) {
+                       const Expr row = task / runs;
+                       JoinPartsInAWarp(
+                           split_.parts(), [&](const Expr& part) { return part_of(part, 0, row); },
+                           Destination(item_, row), task % runs * run, run);
+                     });
+  }
   const Expr head_in_block =
       context_.blueprint.groups() > 1 ? share_.rank / arguments.split.rows : 0;
   const Expr row = share_.rank - head_in_block * arguments.split.rows;
   const auto for_each_part = [&](const PartVisitor& visit) {
-    tile::For({0, split_.parts()}, 1, [&](const Expr& part) {
-      const tile::Matrix partials = split_.Partials(part, head_in_block, 1).At(row, 0);
-      const Expr max = KeySplit::Beside(partials, 0).Read(0, 0);
-      visit({max, KeySplit::Beside(partials, 1).Read(0, 0), partials});
-    });
+    tile::For({0, split_.parts()}, 1,
+              [&](const Expr& part) { visit(part_of(part, head_in_block, row)); });
   };
-  If((split_.parts() > 1) & (row < item_.rows.size()) & (head_in_block < item_.BusyWarps()), [&] {
-    const WorkItem item = item_.ForHead(head_in_block);
-    const Expr head = item.HeadOf(item.rows.begin + row);
-    JoinedRow to{.output = item.QueryRows(Operand::kOut).Row(row),
-                 .scale = OutputScale(item, head)};
-    if (arguments.Has(Operand::kLse)) to.lse = item.QueryRows(Operand::kLse).Row(row);
-    if (arguments.Has(Operand::kSinks)) to.sink = Sink(head);
-    JoinParts(for_each_part, to);
-  });
+  If((split_.parts() > 1) & (row < item_.rows.size()) & (head_in_block < item_.BusyWarps()),
+     [&] { JoinParts(for_each_part, Destination(item_.ForHead(head_in_block), row)); });
+}
+
+JoinedRow ForwardSteps::Destination(const WorkItem& item, const Expr& row) const {
+  const Arguments& arguments = context_.arguments;
+  const Expr head = item.HeadOf(item.rows.begin + row);
+  JoinedRow to{.output = item.QueryRows(Operand::kOut).Row(row), .scale = OutputScale(item, head)};
+  if (arguments.Has(Operand::kLse)) to.lse = item.QueryRows(Operand::kLse).Row(row);
+  if (arguments.Has(Operand::kSinks)) to.sink = Sink(head);
+  return to;
 }
 
 }  // namespace jitattn::kernels

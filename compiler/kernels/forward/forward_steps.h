@@ -4,9 +4,15 @@
 #include "compiler/kernels/attention/regions.h"
 #include "compiler/kernels/forward/key_split.h"
 #include "compiler/kernels/steps/block_walk.h"
+#include "compiler/kernels/steps/join.h"
 #include "compiler/kernels/steps/softmax.h"
 
 namespace jitattn::kernels {
+
+// Whether the accuracy rule has room for Primitives::RoughTanh. It does where the plain version
+// rounds each score to bf16, which errs up to eight times as much. An LSE must be finer, since the
+// backward pass takes its weights from it.
+bool ToleratesRoughTanh(const AttentionSignature& signature);
 
 // One work item's forward pass: its state and the steps that advance it. A loop puts them in order.
 class ForwardSteps {
@@ -21,7 +27,8 @@ class ForwardSteps {
   const tile::Range& keys() const { return keys_; }
   BlockWalk Walk(int foresight) const;
 
-  // In place of all the steps below, for a block that is to join a row's parts.
+  // In place of all the steps below, for a block that is to join parts. All its threads must come.
+  // A CPU's block takes one row, and a GPU's warps take their share of the rows in turn.
   void JoinRow() const;
 
   // The rest are for one warp.
@@ -38,12 +45,15 @@ class ForwardSteps {
 
  private:
   Scaled Scale(const tile::Tile& products, const KeyBlock& block) const;
+  Scaled Cap(const tile::Tile& products, const tile::Tile& scale) const;
   tile::Range KeysToVouchFor() const;
   tile::Tile ScoreScale() const;
   tile::Expr OutputScale(const WorkItem& item, const tile::Expr& head) const;
   tile::Expr Sink(const tile::Expr& head) const;
+  WorkItem ItemAfresh() const;
   void WriteResult() const;
   void WritePart() const;
+  JoinedRow Destination(const WorkItem& item, const tile::Expr& row) const;
 
   const KernelContext& context_;
   tile::TileKind& tiles_;

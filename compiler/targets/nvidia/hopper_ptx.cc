@@ -108,11 +108,6 @@ Expr PointerFrom(const Expr& low, const Expr& high) {
   return Emit("mov.b64 $0, {$1, $2};", {{tile::Scalar::kPointer, 1, kGlobalSpace}}, {low, high})[0];
 }
 
-Expr FetchAndAdd(const Expr& address, int addend) {
-  return Emit(Format("atom.relaxed.gpu.global.add.u32 $0, [$1], {};", addend), {tile::kI32},
-              {address})[0];
-}
-
 Expr LoadAcquiring(const Expr& address) {
   return Emit("ld.acquire.gpu.global.b32 $0, [$1];", {tile::kI32}, {address})[0];
 }
@@ -127,7 +122,8 @@ void AddChunk(const Expr& address, std::span<const Expr> addends) {
 }
 
 Expr WidenPair(const Expr& pair, DType from, DType to) {
-  const Expr halves = Emit(Format("cvt.rn.f16x2.{}x2 $0, $1;", Name(from)), {tile::kI32}, {pair})[0];
+  const Expr halves =
+      Emit(Format("cvt.rn.f16x2.{}x2 $0, $1;", Name(from)), {tile::kI32}, {pair})[0];
   if (to == DType::kF16) return halves;
   const Expr floats = Cast(Bitcast(halves, {tile::Scalar::kF16, 2}), tile::Scalar::kF32);
   return Pack(Lane(floats, 0), Lane(floats, 1), to);

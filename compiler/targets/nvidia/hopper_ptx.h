@@ -47,7 +47,6 @@ std::vector<Expr> WordsOf(const Expr& pointer);
 Expr PointerFrom(const Expr& low, const Expr& high);
 
 // These work on global memory, for the whole device.
-Expr FetchAndAdd(const Expr& address, int addend);
 Expr LoadAcquiring(const Expr& address);
 void StoreReleasing(const Expr& address, const Expr& value);
 // Adds four f32, each atomically.

@@ -102,8 +102,7 @@ class Translator {
     } else if (key == kRoutineColumn) {
       if (cell.text.starts_with("batchprefill")) Put(cell, "cu_seqlens_q", "1");
       if (cell.text.starts_with("batchprefillwithragged")) Put(cell, "cu_seqlens_k", "1");
-    } else if (key != kPassColumn && key != kLatentDimColumn &&
-               key != kRotaryDimColumn) {
+    } else if (key != kPassColumn && key != kLatentDimColumn && key != kRotaryDimColumn) {
       cells_.push_back(cell);
     }
   }

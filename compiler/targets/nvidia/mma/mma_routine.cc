@@ -111,7 +111,8 @@ int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& pla
   return blueprint.warp_rows() / kFragment * strip + kAddresses +
          (needs.streams_left_side() ? kStreamedFragments : 0) + (needs.paged() ? kPages : 0) +
          (blueprint.slices > 1 ? kSlice : 0) + splitting +
-         (IsFp8(first.staged) || IsFp8(last.staged) ? kConversion : 0) + (needs.held.size() > 1 ? kPasses : 0);
+         (IsFp8(first.staged) || IsFp8(last.staged) ? kConversion : 0) +
+         (needs.held.size() > 1 ? kPasses : 0);
 }
 
 std::optional<std::string> WhyNotInFp8(const Needs& needs, const Blueprint& blueprint,

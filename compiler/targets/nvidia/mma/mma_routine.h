@@ -11,8 +11,8 @@ class MmaRoutine final : public Routine {
 
   RoutineId id() const override { return RoutineId::kMma; }
   std::vector<Knob> knobs() const override {
-    return {&Blueprint::pack, &Blueprint::split, &Blueprint::slices, &Blueprint::defer,
-            &Blueprint::fp8};
+    return {&Blueprint::pack, &Blueprint::split, &Blueprint::slices,    &Blueprint::defer,
+            &Blueprint::fp8,  &Blueprint::queue, &Blueprint::rough_tanh};
   }
 
   std::optional<std::string> WhyIllegal(const Needs& needs,

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "compiler/contract/blueprint.h"
+#include "compiler/targets/nvidia/fragment_loads.h"
 #include "compiler/targets/nvidia/mma/arithmetic.h"
 #include "compiler/targets/nvidia/mma/strip.h"
 #include "compiler/tile/tile_kind.h"
@@ -43,6 +44,9 @@ class MmaTiles final : public tile::SequentialTiles {
   }
 
   tile::Tile LoadOperand(const tile::Matrix& matrix) override;
+  tile::Tile Load(const tile::Matrix& matrix, const tile::Layout& layout) override {
+    return LoadFragments(matrix, layout);
+  }
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
   std::unique_ptr<tile::Channel> Open(const tile::Stream& stream) override;
   void Settle() override;

@@ -29,7 +29,8 @@ void Copier::Copy(const Matrix& block, const Expr& buffer, const Expr& mbarrier)
   if (ring_.copy != WgmmaPlan::Copy::kTma) {
     const bool lands_later = ring_.copy == WgmmaPlan::Copy::kAsync;
     Sync();
-    each_strip([&](const SharedTile& to, const Matrix& from) { to.Fill(from, lands_later, team()); });
+    each_strip(
+        [&](const SharedTile& to, const Matrix& from) { to.Fill(from, lands_later, team()); });
     if (lands_later) return ptx::ArriveAfterCopies(mbarrier);
     ptx::FenceAsyncProxy();
     return ptx::Arrive(mbarrier);

@@ -42,8 +42,8 @@ class RingPipe : public tile::Pipe {
     // The producer could not fence what had not landed.
     if (ring_.copy == WgmmaPlan::Copy::kAsync && ring_.conversion == Conversion::kNone)
       ptx::FenceAsyncProxy();
-    Matrix staged = block.StagedAt(Buffer(ring_.held ? thread_.strip(plan_) : acquired_.stage()),
-                                   ring_.dtype);
+    Matrix staged =
+        block.StagedAt(Buffer(ring_.held ? thread_.strip(plan_) : acquired_.stage()), ring_.dtype);
     staged.name = ring_.input.name;
     acquired_.Advance();
     return staged;
@@ -67,7 +67,8 @@ class RingPipe : public tile::Pipe {
     for (int first = 0; first < ring_.rows; first += 4 * kWarpLanes) {
       const int chunks = std::min((ring_.rows - first) / 4, kWarpLanes);
       const Expr start = NumbersAt(acquired.data, column) + first * kWordBytes;
-      for (const Expr& word : ptx::LoadSharedChunk(start + target.LaneIndex() % chunks * kChunkBytes))
+      for (const Expr& word :
+           ptx::LoadSharedChunk(start + target.LaneIndex() % chunks * kChunkBytes))
         bits = bits | word;
     }
     return target.AnyLane(bits != 0);

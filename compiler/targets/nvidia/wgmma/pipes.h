@@ -1,5 +1,5 @@
-// The pipes from the producer to the consumers. Each stage has two mbarriers: `full`, which the copy
-// completes, and `empty`, on which each consumer warp arrives.
+// The pipes from the producer to the consumers. Each stage has two mbarriers: `full`, which the
+// copy completes, and `empty`, on which each consumer warp arrives.
 #pragma once
 
 #include <memory>

@@ -36,7 +36,8 @@ int ConsumerRegisters(const Needs& needs, const WgmmaPlan& plan) {
   const int tile = blueprint.block_k / blueprint.slices / 2;
   if (needs.intermediates > 1) {
     // Two products are live, and later their rounded forms with the relay's.
-    const int relayed = blueprint.relay * blueprint.block_k * RoundUp(needs.sums[0], kRelayedColumns) /
+    const int relayed = blueprint.relay * blueprint.block_k *
+                        RoundUp(needs.sums[0], kRelayedColumns) /
                         (plan.consumers * ptx::kWarpgroupThreads);
     return kAddressesAndRows + sums / 2 +
            std::max((needs.gathers ? 3 : 2) * tile, (blueprint.slices > 1 ? 0 : tile) + relayed);
@@ -46,7 +47,9 @@ int ConsumerRegisters(const Needs& needs, const WgmmaPlan& plan) {
   const int partial_sums = plan.fp8 ? plan.sum_chunk / 2 : 0;
   // In a loop over items, ptxas keeps several parts of a split product alive.
   const int parts = plan.sum_chunk < sums && blueprint.persistent != 0 ? 40 : 0;
-  return kAddressesAndRows + parts + sums / 2 +
+  // Most of a product's own loads are in flight at once.
+  const int gathered = needs.gathers ? products * 3 / 4 : 0;
+  return kAddressesAndRows + parts + gathered + sums / 2 +
          (blueprint.overlap != 0 ? products + rounded + partial_sums
                                  : std::max(products, rounded + partial_sums));
 }
@@ -76,7 +79,7 @@ WgmmaPlan::WgmmaPlan(const Needs& needs, const Blueprint& choices)
     rings.push_back(RingFor(needs, needs.held[i], /*held=*/true, i));
   for (size_t i = 0; i < needs.streams.size(); ++i)
     rings.push_back(RingFor(needs, needs.streams[i], /*held=*/false, i));
-  if (Ring &whole = rings[needs.held.size()], &part = rings.back(); needs.nested) {
+  if (Ring& whole = rings[needs.held.size()], &part = rings.back(); needs.nested) {
     const int part_bytes = part.At(0).row_bytes / blueprint.slices;
     if (part.conversion == whole.conversion && part_bytes % whole.At(0).panel_bytes() == 0 &&
         part.At(0).row_bytes <= whole.At(0).row_bytes) {
@@ -129,14 +132,15 @@ void WgmmaPlan::LayOutMemory(const Needs& needs) {
   for (Ring& ring : rings) {
     if (ring.nested) continue;
     ring.stride = Whole(ring.At(0).bytes() + ring.numbers * ring.rows * tile::kF32.bytes());
-    if (ring.held && &ring == &rings[0]) ring.stride = strip_bytes = std::max(ring.stride, strip_bytes);
+    if (ring.held && &ring == &rings[0])
+      ring.stride = strip_bytes = std::max(ring.stride, strip_bytes);
     ring.offset = take((ring.held ? strips : ring.stages) * ring.stride);
     ring.first_mbarrier = std::exchange(mbarriers, mbarriers + 2 * ring.stages + 2);
     if (ring.conversion == Conversion::kNone) continue;
     ring.arriving_stride = Whole(ring.ArrivingAt(0).bytes());
     ring.arriving_offset = take(2 * ring.arriving_stride);
   }
-  relay_mbarrier = mbarriers;
+  spare_mbarrier = mbarriers;
 
   // With one more buffer than a step fills, a single barrier orders each. A step that fills just
   // one has large tiles, and pays a second barrier to save the room.
@@ -158,8 +162,7 @@ void WgmmaPlan::ShareOutRegisters(const Needs& needs) {
   launch_registers = kRegistersPerSm / ptx::kWarpgroupThreads / (consumers + 1) / 8 * 8;
   const int pool = launch_registers * (consumers + 1);
   // The least with which ptxas does not spill the producer.
-  const bool busy =
-      copiers == ptx::kWarpgroupThreads || needs.streams[0].home == Home::kDirectory;
+  const bool busy = copiers == ptx::kWarpgroupThreads || needs.streams[0].home == Home::kDirectory;
   consumer_registers = (pool - (busy ? 56 : 32)) / consumers / 8 * 8;
   producer_registers = pool - consumers * consumer_registers;
 }
@@ -169,7 +172,8 @@ const WgmmaPlan::Ring& WgmmaPlan::RingOf(std::string_view name) const {
 }
 
 std::optional<int> WgmmaPlan::BoxOf(std::string_view name) const {
-  const auto ring = std::ranges::find(rings, name, [](const Ring& each) { return each.input.name; });
+  const auto ring =
+      std::ranges::find(rings, name, [](const Ring& each) { return each.input.name; });
   if (ring != rings.end()) return ring - rings.begin();
   const auto result = std::ranges::find(results, name, &MatrixNeed::name);
   if (result == results.end()) return std::nullopt;

@@ -47,8 +47,9 @@ WgmmaRelay::WgmmaRelay(const WgmmaPlan& plan, const WgmmaThread& thread, Product
 }
 
 Expr WgmmaRelay::TakeTicket(const Expr& counter) {
-  const Expr slot = thread_.Mbarrier(plan_, plan_.relay_mbarrier + 4);
-  If(thread_.is_first(), [&] { ptx::StoreShared(slot, {ptx::FetchAndAdd(counter, 1)}); });
+  const Expr slot = thread_.Mbarrier(plan_, plan_.spare_mbarrier + 4);
+  If(thread_.is_first(),
+     [&] { ptx::StoreShared(slot, {tile::Primitives::Current().Increment(counter)}); });
   ptx::SyncBlock();
   return ptx::Broadcast(ptx::LoadSharedWord(slot, tile::kI32));
 }

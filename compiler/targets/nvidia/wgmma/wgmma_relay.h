@@ -22,10 +22,10 @@ class WgmmaRelay final : public tile::Relay {
   void PublishCount(const tile::Expr& counter, const tile::Expr& count) override;
 
  private:
-  tile::Expr Admitted() const { return thread_.Mbarrier(plan_, plan_.relay_mbarrier); }
-  tile::Expr Added() const { return thread_.Mbarrier(plan_, plan_.relay_mbarrier + 1); }
+  tile::Expr Admitted() const { return thread_.Mbarrier(plan_, plan_.spare_mbarrier); }
+  tile::Expr Added() const { return thread_.Mbarrier(plan_, plan_.spare_mbarrier + 1); }
   // Where to add, and how many rows. Working that out would take the consumers' registers.
-  tile::Expr Note() const { return thread_.Mbarrier(plan_, plan_.relay_mbarrier + 2); }
+  tile::Expr Note() const { return thread_.Mbarrier(plan_, plan_.spare_mbarrier + 2); }
 
   const WgmmaPlan& plan_;
   const WgmmaThread& thread_;

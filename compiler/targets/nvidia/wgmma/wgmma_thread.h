@@ -26,8 +26,12 @@ struct WgmmaThread {
     return shared + plan.mbarrier_offset + index * ptx::kMbarrierBytes;
   }
   // A consumer's strip of 64 rows, and its place among those that share the strip.
-  tile::Expr strip(const WgmmaPlan& plan) const { return plan.blueprint.slices > 1 ? 0 : warpgroup; }
-  tile::Expr slice(const WgmmaPlan& plan) const { return plan.blueprint.slices > 1 ? warpgroup : 0; }
+  tile::Expr strip(const WgmmaPlan& plan) const {
+    return plan.blueprint.slices > 1 ? 0 : warpgroup;
+  }
+  tile::Expr slice(const WgmmaPlan& plan) const {
+    return plan.blueprint.slices > 1 ? warpgroup : 0;
+  }
 };
 
 // A place in a ring. The parity of its mbarriers' phase flips with each lap.
@@ -53,8 +57,8 @@ inline void SyncConsumers(const WgmmaPlan& plan) {
   ptx::Sync(kAllConsumersBarrier, plan.consumers * ptx::kWarpgroupThreads);
 }
 
-// Of each 16 columns of an accumulator, lane t of a quad holds 2t, 2t + 1, 2t + 8 and 2t + 9. Memory
-// that is private to the routine keeps those four together, so that one access takes them.
+// Of each 16 columns of an accumulator, lane t of a quad holds 2t, 2t + 1, 2t + 8 and 2t + 9.
+// Memory that is private to the routine keeps those four together, so that one access takes them.
 inline tile::Expr PlaceInQuads(const tile::Expr& column) {
   return (column & ~14) | (column & 6) << 1 | (column & 8) >> 2;
 }

@@ -23,6 +23,8 @@ constexpr float kFp8WeightScale = 256;
 WgmmaTiles::WgmmaTiles(const WgmmaPlan& plan, const WgmmaThread& thread)
     : plan_(plan), thread_(thread) {
   if (plan_.blueprint.relay != 0) relay_.emplace(plan_, thread_, products_);
+  if (plan_.blueprint.queue != 0 && plan_.blueprint.persistent != 0)
+    mailbox_.emplace(thread_.Mbarrier(plan_, plan_.spare_mbarrier), thread_, plan_.blueprint.warps);
   ptx::FenceAsyncProxy();
   ptx::SyncBlock();
 }
@@ -31,7 +33,8 @@ tile::Layout WgmmaTiles::ProductLayout(Axis axis, int extent) const {
   const int slices = plan_.blueprint.slices;
   const int each = RoundUp(CeilDiv(extent, slices), kFragment);
   tile::Layout layout = AccumulatorLayout(plan_.blueprint, axis, each);
-  if (slices > 1) layout.warps = {{Axis::kRow, ptx::kWarpgroupWarps, kFragment}, {axis, slices, each}};
+  if (slices > 1)
+    layout.warps = {{Axis::kRow, ptx::kWarpgroupWarps, kFragment}, {axis, slices, each}};
   return layout;
 }
 
@@ -64,18 +67,20 @@ tile::Pipe& WgmmaTiles::PipeFor(std::string_view name) { return *pipes_.at(*plan
 
 void WgmmaTiles::Specialize(std::span<const Role> roles) {
   const Expr& member = thread_.team.member;
-  const auto plays = [&](Role::Kind kind) {
-    switch (kind) {
+  const auto play_role = [&](const Role& role) {
+    switch (role.kind) {
       case Role::Kind::kProducer:
-        return member < plan_.copiers;
       case Role::Kind::kVotingProducer:
-        return member < std::max(plan_.copiers, kWarpLanes);
+        producer_threads_ =
+            std::max(plan_.copiers, role.kind == Role::Kind::kProducer ? 1 : kWarpLanes);
+        If(member < producer_threads_, role.body);
+        producer_threads_ = 0;
+        return;
       case Role::Kind::kUsher:
-        return member == kWarpLanes;
+        return If(member == kWarpLanes, role.body);
       case Role::Kind::kConsumer:
-        break;
+        return role.body();
     }
-    return tile::Bool(true);
   };
   const auto play = [&](bool consumes) {
     // A lone consumer has all the registers that it can use from the start.
@@ -86,10 +91,14 @@ void WgmmaTiles::Specialize(std::span<const Role> roles) {
     // The last consumer hands the first its opening turn.
     if (consumes) If(thread_.warpgroup == plan_.consumers - 1, [&] { PassTurn(); });
     for (const Role& role : roles) {
-      if ((role.kind == Role::Kind::kConsumer) == consumes) If(plays(role.kind), role.body);
+      if ((role.kind == Role::Kind::kConsumer) == consumes) play_role(role);
     }
   };
   If(thread_.warpgroup == plan_.consumers, [&] { play(false); }, [&] { play(true); });
+}
+
+Expr WgmmaTiles::Agree(const std::function<Expr()>& choose) {
+  return producer_threads_ > 0 ? mailbox_->Post(choose, producer_threads_) : mailbox_->Take();
 }
 
 void WgmmaTiles::TakeTurn() {
@@ -111,8 +120,8 @@ void WgmmaTiles::SyncStrip() const {
 
 void WgmmaTiles::Store(const Tile& tile, const Matrix& matrix) {
   const bool listed = plan_.results[0].home == MatrixNeed::Home::kDirectory;
-  const auto result =
-      listed ? plan_.results.begin() : std::ranges::find(plan_.results, matrix.name, &MatrixNeed::name);
+  const auto result = listed ? plan_.results.begin()
+                             : std::ranges::find(plan_.results, matrix.name, &MatrixNeed::name);
   if (result == plan_.results.end() || !plan_.Stages(*result)) return Scatter(tile, matrix);
   if (listed) return StoreByWarps(tile, matrix);
   const SharedTile strip =
@@ -189,8 +198,9 @@ PendingTile WgmmaTiles::Multiply(const Matrix& left, const Matrix& right) {
     return {DescriptorAt(a, false, k), DescriptorAt(b, false, k)};
   };
   const int steps = CeilDiv(*right.columns.end.known() * SizeOf(b.dtype), 2 * kFragment);
-  return PendingTile([wait = products_.Issue({columns, a.dtype, b.dtype, false}, steps, sides, {}),
-                      layout = ProductLayout(right.row_axis, b.rows)] { return Tile(layout, wait()); });
+  return PendingTile(
+      [wait = products_.Issue({columns, a.dtype, b.dtype, false}, steps, sides, {}),
+       layout = ProductLayout(right.row_axis, b.rows)] { return Tile(layout, wait()); });
 }
 
 PendingTile WgmmaTiles::Product(const Matrix& left, const Matrix& right, const Tile& addend) {
@@ -213,11 +223,13 @@ Products::Wait WgmmaTiles::Issue(const Registers& left, const Matrix& right, int
                                  const Registers& sums) {
   const int depth = plan_.blueprint.block_k;
   const bool by_rows = right.row_axis == Axis::kStream;
-  const SharedTile b = by_rows ? Staged(right).Slice(thread_.slice(plan_), plan_.blueprint.slices)
-                               : SharedTile(right.data, *right.rows.end.known(), depth, right.dtype);
+  const SharedTile b = by_rows
+                           ? Staged(right).Slice(thread_.slice(plan_), plan_.blueprint.slices)
+                           : SharedTile(right.data, *right.rows.end.known(), depth, right.dtype);
   const auto sides = [&](int k) -> Products::Sides {
-    return {plan_.blueprint.slices > 1 ? ptx::LeftSide(DescriptorAt(plan_.ExchangeAt(left[0]), false, k))
-                                       : Registers(&left[4 * k], &left[4 * k] + 4),
+    return {plan_.blueprint.slices > 1
+                ? ptx::LeftSide(DescriptorAt(plan_.ExchangeAt(left[0]), false, k))
+                : Registers(&left[4 * k], &left[4 * k] + 4),
             by_rows ? DescriptorAt(b, true, k) : Descriptor(b, first, k * 2 * kFragment)};
   };
   return products_.Issue({columns, plan_.fp8 ? DType::kE4M3 : b.dtype, b.dtype, by_rows},

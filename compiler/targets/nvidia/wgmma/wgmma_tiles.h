@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "compiler/targets/nvidia/fragment_loads.h"
+#include "compiler/targets/nvidia/wgmma/mailbox.h"
 #include "compiler/targets/nvidia/wgmma/pipes.h"
 #include "compiler/targets/nvidia/wgmma/wgmma_relay.h"
 
@@ -18,10 +20,14 @@ class WgmmaTiles final : public tile::PipelinedTiles {
   bool fuses_scale() const override { return plan_.sum_chunk >= plan_.results[0].width; }
   tile::Expr StripOf(const tile::Expr& warp) const override;
   std::vector<tile::Registers> FromEachSlice(const tile::Registers& values) override;
+  tile::Tile Load(const tile::Matrix& matrix, const tile::Layout& layout) override {
+    return LoadFragments(matrix, layout);
+  }
   // The result leaves through the held operand's buffer, so store it before releasing that.
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
 
   void Specialize(std::span<const Role> roles) override;
+  tile::Expr Agree(const std::function<tile::Expr()>& choose) override;
   tile::Pipe& PipeFor(std::string_view name) override;
   tile::Relay& relay() override { return relay_.value(); }
   void TakeTurn() override;
@@ -52,6 +58,8 @@ class WgmmaTiles final : public tile::PipelinedTiles {
   Products products_{plan_, thread_};
   std::optional<WgmmaRelay> relay_;
   const Cursor row_exchange_{2};
+  std::optional<Mailbox> mailbox_;
+  int producer_threads_ = 0;  // Of the role that is being emitted, and zero for a consumer.
 };
 
 }  // namespace jitattn::nvidia

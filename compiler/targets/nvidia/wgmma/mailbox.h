@@ -1,0 +1,34 @@
+// Hands one word at a time from the producer's first thread to the rest of the block.
+#pragma once
+
+#include <functional>
+
+#include "compiler/targets/nvidia/wgmma/wgmma_thread.h"
+
+namespace jitattn::nvidia {
+
+// It has two slots, so that the producer can choose the next word while the last is being read.
+// Each has a `full` and an `empty` mbarrier, as a pipe's stages do.
+class Mailbox {
+ public:
+  // Thread 0 sets up its mbarriers, so the block must synchronise before any use.
+  Mailbox(const tile::Expr& address, const WgmmaThread& thread, int consumer_warps);
+
+  // For the producer's first `threads` threads: 1, a warp or a warpgroup. All get the word.
+  tile::Expr Post(const std::function<tile::Expr()>& choose, int threads) const;
+  // For every consumer warp.
+  tile::Expr Take() const;
+
+ private:
+  static constexpr int kSlots = 2;
+
+  tile::Expr Full(const tile::Expr& slot) const;
+  tile::Expr Empty(const tile::Expr& slot) const;
+  tile::Expr Word(const tile::Expr& slot) const;
+
+  tile::Expr address_;
+  WgmmaThread thread_;
+  Cursor cursor_{kSlots};
+};
+
+}  // namespace jitattn::nvidia
