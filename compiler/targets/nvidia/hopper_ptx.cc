@@ -96,10 +96,6 @@ void CopyWordAsync(const Expr& shared, const Expr& global, const Expr& present) 
   Emit("cp.async.ca.shared.global [$0], [$1], 4, $2;", {}, {shared, global, Select(present, 4, 0)});
 }
 
-Expr LoadSharedWord(const Expr& address, tile::Type type) {
-  return Emit("ld.shared.b32 $0, [$1];", {type}, {address})[0];
-}
-
 std::vector<Expr> WordsOf(const Expr& pointer) {
   return Emit("mov.b64 {$0, $1}, $2;", {tile::kI32, tile::kI32}, {pointer});
 }
@@ -119,14 +115,6 @@ void StoreReleasing(const Expr& address, const Expr& value) {
 void AddChunk(const Expr& address, std::span<const Expr> addends) {
   Emit("red.relaxed.gpu.global.add.v4.f32 [$0], {$1, $2, $3, $4};", {},
        {address, addends[0], addends[1], addends[2], addends[3]});
-}
-
-Expr WidenPair(const Expr& pair, DType from, DType to) {
-  const Expr halves =
-      Emit(Format("cvt.rn.f16x2.{}x2 $0, $1;", Name(from)), {tile::kI32}, {pair})[0];
-  if (to == DType::kF16) return halves;
-  const Expr floats = Cast(Bitcast(halves, {tile::Scalar::kF16, 2}), tile::Scalar::kF32);
-  return Pack(Lane(floats, 0), Lane(floats, 1), to);
 }
 
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers) {

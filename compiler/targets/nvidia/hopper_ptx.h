@@ -40,7 +40,6 @@ void WaitForStoredBoxes();
 
 // Starts copying 4 bytes. If not `present`, it reads nothing and writes zeros.
 void CopyWordAsync(const Expr& shared, const Expr& global, const Expr& present);
-Expr LoadSharedWord(const Expr& address, tile::Type type);
 
 // A global address as two i32s, low first, and back.
 std::vector<Expr> WordsOf(const Expr& pointer);
@@ -51,9 +50,6 @@ Expr LoadAcquiring(const Expr& address);
 void StoreReleasing(const Expr& address, const Expr& value);
 // Adds four f32, each atomically.
 void AddChunk(const Expr& address, std::span<const Expr> addends);
-
-// Two e4m3 or e5m2 in an i16, as two f16 or bf16 in an i32.
-Expr WidenPair(const Expr& pair, DType from, DType to);
 
 // The inverse of LoadMatrices.
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers);

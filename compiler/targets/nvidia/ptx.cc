@@ -79,10 +79,10 @@ Expr Pack(const Expr& low, const Expr& high, DType dtype) {
       {IsFp8(dtype) ? tile::Type{Scalar::kI16} : kI32}, {high, low})[0];
 }
 
-std::vector<Expr> WidenE4m3(const Expr& word) {
+std::vector<Expr> WidenFp8(const Expr& word, DType dtype) {
   const Expr pairs = Bitcast(word, {Scalar::kI16, 2});
   const auto widen = [&](int pair) {
-    return Emit("cvt.rn.f16x2.e4m3x2 $0, $1;", {kI32}, {Lane(pairs, pair)})[0];
+    return Emit(Format("cvt.rn.f16x2.{}x2 $0, $1;", Name(dtype)), {kI32}, {Lane(pairs, pair)})[0];
   };
   return {widen(0), widen(1)};
 }

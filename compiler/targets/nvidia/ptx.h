@@ -41,7 +41,7 @@ Expr FmaTowardZero(const Expr& a, const Expr& b, const Expr& c);
 Expr Pack(const Expr& low, const Expr& high, DType dtype);
 
 // The four bytes of a word, as two registers of f16. It needs Chip::converts_fp8.
-std::vector<Expr> WidenE4m3(const Expr& word);
+std::vector<Expr> WidenFp8(const Expr& word, DType dtype);
 Expr MultiplyHalves(const Expr& a, const Expr& b);
 
 // `value` is an i16, an i32 or four i32.

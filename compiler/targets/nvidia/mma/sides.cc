@@ -96,7 +96,7 @@ Registers Widen(const Arithmetic& arithmetic, const Expr& word, bool alternate) 
   }
   if (!arithmetic.converts_fp8)
     return {WidenE4m3ByBits(word, order[0], order[1]), WidenE4m3ByBits(word, order[2], order[3])};
-  return ptx::WidenE4m3(alternate ? PickBytes(word, word, order) : word);
+  return ptx::WidenFp8(alternate ? PickBytes(word, word, order) : word, DType::kE4M3);
 }
 
 Side SummedOverColumns(const Arithmetic& arithmetic, const SharedTile& tile) {

@@ -35,13 +35,15 @@ void Widen(const SharedTile& from, const SharedTile& to, const Team& team) {
     const Expr own = halves == 1 ? 0 : index / from.rows * kChunkBytes;
     for (int byte = 0; 2 * byte < to.row_bytes; byte += halves * kChunkBytes) {
       const std::vector<Expr> words = ptx::LoadSharedChunk(from.Address(row, own, 0, byte));
-      std::vector<Expr> wide;
-      for (int i = 0; i < 8; ++i) {
-        const Expr pair = Lane(Bitcast(words[i / 2], {tile::Scalar::kI16, 2}), i % 2);
-        wide.push_back(ptx::WidenPair(pair, from.dtype, to.dtype));
-        if (wide.size() < 4) continue;
-        ptx::StoreShared(to.Address(row, 2 * own, 0, 2 * byte + i / 4 * kChunkBytes),
-                         std::exchange(wide, {}));
+      for (const int half : {0, 1}) {
+        std::vector<Expr> wide;
+        for (const int word : {2 * half, 2 * half + 1}) {
+          for (const Expr& pair : ptx::WidenFp8(words[word], from.dtype)) {
+            const Expr floats = Cast(Bitcast(pair, {tile::Scalar::kF16, 2}), tile::Scalar::kF32);
+            wide.push_back(to.dtype == DType::kF16 ? pair : ptx::Pack(Lane(floats, 0), Lane(floats, 1), to.dtype));
+          }
+        }
+        ptx::StoreShared(to.Address(row, 2 * own, 0, 2 * byte + half * kChunkBytes), wide);
       }
     }
   });

@@ -11,7 +11,7 @@ using tile::Expr;
 constexpr int kWordBytes = 4;
 
 Expr ReadWord(const Expr& address) {
-  return ptx::Broadcast(ptx::LoadSharedWord(address, tile::kI32));
+  return ptx::Broadcast(ptx::LoadShared(address, 1)[0]);
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ Expr WgmmaRelay::TakeTicket(const Expr& counter) {
   If(thread_.is_first(),
      [&] { ptx::StoreShared(slot, {tile::Primitives::Current().Increment(counter)}); });
   ptx::SyncBlock();
-  return ptx::Broadcast(ptx::LoadSharedWord(slot, tile::kI32));
+  return ptx::Broadcast(ptx::LoadShared(slot, 1)[0]);
 }
 
 tile::PendingTile WgmmaRelay::Multiply(const Tile& operand, const Matrix& held) {

@@ -57,7 +57,7 @@ std::vector<Registers> WgmmaTiles::FromEachSlice(const Registers& values) {
   std::vector<Registers> slices(plan_.blueprint.slices);
   for (int slice = 0; slice < std::ssize(slices); ++slice) {
     for (const int half : {0, 1})
-      slices[slice].push_back(ptx::LoadSharedWord(at(slice, half), tile::kF32));
+      slices[slice].push_back(Bitcast(ptx::LoadShared(at(slice, half), 1)[0], tile::kF32));
   }
   row_exchange_.Advance();
   return slices;
