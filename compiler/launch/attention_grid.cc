@@ -139,7 +139,8 @@ size_t AttentionGrid::workspace_bytes() const {
 }
 
 size_t AttentionGrid::most_workspace_bytes() const {
-  return fixed_bytes() + (bias_ ? bias_->most_bytes() : 0) +
+  const size_t queue = blueprint_.queue != 0 ? Aligned(WorkQueue::Bytes(kMaxExtent)) : 0;
+  return fixed_bytes() - queue_bytes_ + queue + (bias_ ? bias_->most_bytes() : 0) +
          (blueprint_.split == 0 ? 0 : MostPartialRows() * partial_bytes());
 }
 

@@ -65,7 +65,7 @@ enum class WorkQueue::Field : uint8_t {
   kClassSize,
 };
 
-size_t WorkQueue::Bytes(int64_t places) { return (kRows + places * kRowWords) * kWordBytes; }
+size_t WorkQueue::Bytes(int64_t places) { return (kRows + std::min<int64_t>(places, kMostSortedPlaces) * kRowWords) * kWordBytes; }
 
 WorkQueue::WorkQueue(const Expr& memory, const RowBlocks<Expr>& items, const Expr& families,
                      const Expr& members)
@@ -73,7 +73,8 @@ WorkQueue::WorkQueue(const Expr& memory, const RowBlocks<Expr>& items, const Exp
       items_(items),
       families_(families),
       members_(members),
-      places_(PlacesOf(items)) {}
+      places_(PlacesOf(items)),
+      sorted_places_(Select(places_ <= kMostSortedPlaces, places_, 0)) {}
 
 Expr WorkQueue::Word(const Expr& index) const {
   return Advance(memory_, Cast(index, Scalar::kI64) * kWordBytes);
@@ -92,7 +93,7 @@ void WorkQueue::Measure(const Expr& blocks, const std::function<Expr(const Expr&
   Primitives& target = Primitives::Current();
   const int threads = target.launch_shape().threads;
   tile::For(
-      {target.BlockIndex() * threads + ThreadIndex(), places_}, blocks * threads,
+      {target.BlockIndex() * threads + ThreadIndex(), sorted_places_}, blocks * threads,
       [&](const Expr& place) { Store(cost(ItemAt(place, 0)), FieldOf(place, Field::kCost)); });
 }
 
@@ -104,8 +105,8 @@ void WorkQueue::Sort(const Expr& workers) const {
   const int warps = BlockWarps();
   const Expr lane = target.LaneIndex();
   const Expr warp = target.WarpIndex();
-  const Expr run = (places_ + (warps - 1)) / warps;
-  const Range own{warp * run, Min(warp * run + run, places_)};
+  const Expr run = (sorted_places_ + (warps - 1)) / warps;
+  const Range own{warp * run, Min(warp * run + run, sorted_places_)};
   // Past the run's end, a cost is negative.
   const auto for_each_cost = [&](const Expr& offset, int stride, const auto& visit) {
     For(own, kLoadsInFlight * stride, [&](const Expr& first) {
@@ -145,8 +146,8 @@ void WorkQueue::Sort(const Expr& workers) const {
   const Expr share_of_a_family = target.Divide(total * real(members_), real(workers));
   If(ThreadIndex() == 0, [&] {
     const Expr wanted = target.Divide(longest * kSortedWork, share_of_a_family);
-    Store(Min(Cast(Min(wanted, real(families_)), Scalar::kI32) + 1, families_),
-          Word(kSortedFamilies));
+    const Expr sorted = Min(Cast(Min(wanted, real(families_)), Scalar::kI32) + 1, families_);
+    Store(Select(sorted_places_ > 0, sorted, 0), Word(kSortedFamilies));
     Store(Expr(0), Word(kNextTicket));
   });
   const Expr width = larger(longest, share_of_a_family * real(families_)) * kClassWidth;

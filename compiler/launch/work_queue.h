@@ -21,6 +21,8 @@ class WorkQueue {
   static Int PlacesOf(const RowBlocks<Int>& items) {
     return items.slots * items.entries;
   }
+  // With more, they keep the plain order. So a plan's workspace serves a call of any size.
+  static constexpr int kMostSortedPlaces = 1 << 16;
   static size_t Bytes(int64_t places);
 
   WorkQueue(const tile::Expr& memory, const RowBlocks<tile::Expr>& items,
@@ -48,6 +50,7 @@ class WorkQueue {
   tile::Expr families_;
   tile::Expr members_;
   tile::Expr places_;
+  tile::Expr sorted_places_;
 };
 
 }  // namespace jitattn

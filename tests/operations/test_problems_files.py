@@ -115,8 +115,8 @@ BENCHMARKS = {
         "BatchMLAPagedAttentionWrapper,1,70,,,512,64,bfloat16,bfloat16,,,,,2,,,16,16\n"
         "apply_rope,,,,,,,,,,,50,64,4,,,8,8",
         [
-            "b=3,h=64,hkv=8,sq=5,sk=70,d=32,dv=16,dtype=f16,k_dtype=e5m2,v_dtype=e5m2,"
-            "k_layout=rows,v_layout=rows,cu_seqlens_q=i32,cu_seqlens_k=i32",
+            "b=3,h=64,hkv=8,sq=5,sk=70,d=32,dv=16,dtype=f16,k_dtype=e5m2,k_layout=rows,"
+            "v_dtype=e5m2,v_layout=rows,cu_seqlens_q=i32,cu_seqlens_k=i32",
             "b=2,h=16,hkv=1,sq=1,sk=70,d=576,dv=512,dtype=bf16,v_layout=rows,v_in_k=1",
         ],
     ),

@@ -99,6 +99,16 @@ TEST(Workspace, TheGradientOfABroadcastBiasTakesLinearMemory) {
   }
 }
 
+TEST(Workspace, ThatOfAPlanWithAQueueServesLargerCalls) {
+  const Blueprint queued = ParseBlueprint("routine=mma,bq=64,bk=64,warps=4,stages=2,queue=1");
+  const auto problem = [](std::string_view sizes) {
+    return std::get<Attention>(ParseProblem(Format("{},h=8,d=64,dtype=f16,causal=1", sizes)));
+  };
+  const size_t room = AttentionGrid(problem("b=1,sq=512"), queued, 108).most_workspace_bytes();
+  for (const char* sizes : {"b=64,sq=32768", "b=200000,sq=8"})
+    EXPECT_LE(AttentionGrid(problem(sizes), queued, 108).workspace_bytes(), room);
+}
+
 // The tuner times parts of a call in the whole call's workspace.
 TEST(Workspace, ThatOfACallServesAnyPartOfIt) {
   std::mt19937 random(1);

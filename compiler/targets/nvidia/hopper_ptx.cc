@@ -112,9 +112,12 @@ void StoreReleasing(const Expr& address, const Expr& value) {
   Emit("st.release.gpu.global.b32 [$0], $1;", {}, {address, value});
 }
 
-void AddChunk(const Expr& address, std::span<const Expr> addends) {
-  Emit("red.relaxed.gpu.global.add.v4.f32 [$0], {$1, $2, $3, $4};", {},
-       {address, addends[0], addends[1], addends[2], addends[3]});
+void AddPair(const Expr& address, const Expr& low, const Expr& high) {
+  Emit("red.global.gpu.relaxed.add.v2.f32 [$0], {$1, $2};", {}, {address, low, high});
+}
+
+std::vector<Expr> LoadSharedFloats(const Expr& address) {
+  return Emit("ld.shared.v4.f32 {$0, $1, $2, $3}, [$4];", std::vector(4, tile::kF32), {address});
 }
 
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers) {
@@ -136,10 +139,10 @@ std::vector<Expr> IssueWgmma(const Wgmma& shape, const std::vector<Expr>& sums,
                              const LeftSide& left, const Descriptor& right) {
   const int count = shape.columns / 2;
   std::vector<Expr> operands = sums;
-  std::string text = "{\n\t.reg .b32 low;\n\t.reg .b64 left, right;\n\t";
+  std::string text = "{\n\t.reg .b64 left, right;\n\t";
   const auto describe = [&](const Descriptor& matrix, std::string name) {
-    text += Format("add.u32 low, ${}, {};\n\tmov.b64 {}, {{low, {}}};\n\t", count + operands.size(),
-                   matrix.fields & UINT32_MAX, name, static_cast<uint64_t>(matrix.fields) >> 32);
+    text += Format("cvt.u64.u32 {0}, ${1};\n\tadd.s64 {0}, {0}, {2};\n\t", name,
+                   count + operands.size(), matrix.fields);
     operands.push_back(matrix.start);
     return name;
   };

@@ -48,8 +48,11 @@ Expr PointerFrom(const Expr& low, const Expr& high);
 // These work on global memory, for the whole device.
 Expr LoadAcquiring(const Expr& address);
 void StoreReleasing(const Expr& address, const Expr& value);
-// Adds four f32, each atomically.
-void AddChunk(const Expr& address, std::span<const Expr> addends);
+// Adds two f32, each atomically.
+void AddPair(const Expr& address, const Expr& low, const Expr& high);
+
+// Four. LLVM would negate a float that it had loaded as a word with an instruction of its own.
+std::vector<Expr> LoadSharedFloats(const Expr& address);
 
 // The inverse of LoadMatrices.
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers);

@@ -15,6 +15,12 @@ using Conversion = WgmmaPlan::Conversion;
 
 constexpr int kWordBytes = 4;
 
+// Of each 16 columns of an accumulator, lane t of a quad holds 2t, 2t + 1, 2t + 8 and 2t + 9. Their
+// numbers are kept together, so that one load takes them.
+Expr PlaceInQuads(const Expr& column) {
+  return (column & ~14) | (column & 6) << 1 | (column & 8) >> 2;
+}
+
 class RingPipe : public tile::Pipe {
  public:
   RingPipe(const Ring& ring, const WgmmaPlan& plan, const WgmmaThread& thread)
@@ -45,7 +51,7 @@ class RingPipe : public tile::Pipe {
     Matrix staged =
         block.StagedAt(Buffer(ring_.held ? thread_.strip(plan_) : acquired_.stage()), ring_.dtype);
     staged.name = ring_.input.name;
-    acquired_.Advance();
+    if (overlaps()) acquired_.Advance();
     return staged;
   }
 
@@ -55,8 +61,7 @@ class RingPipe : public tile::Pipe {
                       PlaceInQuads(tile::Tile::Origin(along, tile::Axis::kStream)) * kWordBytes;
     tile::Registers values;
     for (int first = 0; first < along.Extent(tile::Axis::kStream); first += 16) {
-      for (const Expr& word : ptx::LoadSharedChunk(mine + first * kWordBytes))
-        values.push_back(Bitcast(word, tile::kF32));
+      std::ranges::copy(ptx::LoadSharedFloats(mine + first * kWordBytes), std::back_inserter(values));
     }
     return {along, values};
   }
@@ -75,12 +80,16 @@ class RingPipe : public tile::Pipe {
   }
 
   void Release() override {
-    if (ring_.shared) return;
-    ArriveAsAWarp(Empty(released_.stage()));
-    released_.Advance();
+    const Cursor& oldest = overlaps() ? released_ : acquired_;
+    if (frees_stages()) ArriveAsAWarp(Empty(oldest.stage()));
+    oldest.Advance();
   }
 
  protected:
+  // Otherwise a block is released before the next is acquired, and one cursor will do.
+  bool overlaps() const { return plan_.blueprint.overlap != 0; }
+  virtual bool frees_stages() const { return !ring_.shared; }
+
   Expr Full(const Expr& stage) const {
     return thread_.Mbarrier(plan_, stage + ring_.first_mbarrier);
   }
@@ -137,16 +146,13 @@ class NestedPipe final : public RingPipe {
   Matrix Acquire(const Matrix& block) override {
     Matrix staged = block.StagedAt(Buffer(acquired_.stage()), ring_.dtype);
     staged.name = name_;
-    acquired_.Advance();
+    if (overlaps()) acquired_.Advance();
     return staged;
   }
 
-  void Release() override {
-    ArriveAsAWarp(Empty(released_.stage()));
-    released_.Advance();
-  }
-
  private:
+  bool frees_stages() const override { return true; }
+
   std::string_view name_;
 };
 

@@ -49,7 +49,7 @@ int ConsumerRegisters(const Needs& needs, const WgmmaPlan& plan) {
   const int parts = plan.sum_chunk < sums && blueprint.persistent != 0 ? 40 : 0;
   // Most of a product's own loads are in flight at once.
   const int gathered = needs.gathers ? products * 3 / 4 : 0;
-  return kAddressesAndRows + parts + gathered + sums / 2 +
+  return (plan.fp8 ? kAddressesAndRows : 32) + parts + gathered + sums / 2 +
          (blueprint.overlap != 0 ? products + rounded + partial_sums
                                  : std::max(products, rounded + partial_sums));
 }

@@ -12,28 +12,22 @@ using tile::Matrix;
 using tile::Registers;
 using tile::Tile;
 
-// Where one lane's four elements of 16 columns lie, and which of its registers they are.
-struct Quad {
-  Expr address;
-  std::array<int, 4> registers;
-};
-
-// For each of a lane's two rows that the totals have.
-void ForEachRow(const Matrix& totals, const tile::Layout& layout,
-                const std::function<void(const std::vector<Quad>&)>& visit) {
+// For each pair of a lane's registers whose row the totals have: its address, and its first register.
+void ForEachPair(const Matrix& totals, const tile::Layout& layout,
+                 const std::function<void(const Expr&, int)>& visit) {
   const Axis axis = layout.lanes[0].axis;
   const Expr row = Tile::Origin(layout, Axis::kRow);
-  const Matrix mine = totals.At(row, PlaceInQuads(Tile::Origin(layout, axis)));
-  for (const int half : {0, 1}) {
-    If(row < totals.rows.end - 8 * half, [&] {
-      std::vector<Quad> quads;
-      for (int first = 0; first < layout.Extent(axis); first += kFragment) {
-        const int i = first / 2 + 2 * half;
-        quads.push_back({mine.Address(8 * half, first), {i, i + 1, i + 4, i + 5}});
-      }
-      visit(quads);
-    });
-  }
+  const Matrix mine = totals.At(row, Tile::Origin(layout, axis));
+  const auto visit_row = [&](int down) {
+    for (int i = 0; i < layout.RegisterCount(); i += 2) {
+      const tile::Position offset = layout.OffsetOf(i);
+      if (offset[Axis::kRow] == down) visit(mine.Address(down, offset[axis]), i);
+    }
+  };
+  If(row < totals.rows.end, [&] {
+    visit_row(0);
+    If(row < totals.rows.end - 8, [&] { visit_row(8); });
+  });
 }
 
 }  // namespace
@@ -88,21 +82,17 @@ void WgmmaRelay::Add(const Tile& product) {
                       .rows = {0, note[2]},
                       .row_stride = columns,
                       .column_stride = 1};
-  ForEachRow(totals, product.layout(), [&](const std::vector<Quad>& quads) {
-    for (const auto& [address, at] : quads)
-      ptx::AddChunk(address, std::array{x[at[0]], x[at[1]], x[at[2]], x[at[3]]});
-  });
+  ForEachPair(totals, product.layout(),
+              [&](const Expr& address, int i) { ptx::AddPair(address, x[i], x[i + 1]); });
   ArriveAsAWarp(Added());
   turn_.Advance();
 }
 
 Tile WgmmaRelay::Read(const Matrix& totals, const tile::Layout& layout) {
   const std::vector<tile::Variable> values = tile::MakeVariables(layout.RegisterCount(), 0.0F);
-  ForEachRow(totals, layout, [&](const std::vector<Quad>& quads) {
-    for (const auto& [address, at] : quads) {
-      const Expr chunk = Load({tile::Scalar::kF32, 4}, address, kChunkBytes);
-      for (int i = 0; i < 4; ++i) values[at[i]].Set(Lane(chunk, i));
-    }
+  ForEachPair(totals, layout, [&](const Expr& address, int i) {
+    const Expr pair = Load({tile::Scalar::kF32, 2}, address, 2 * tile::kF32.bytes());
+    for (const int lane : {0, 1}) values[i + lane].Set(Lane(pair, lane));
   });
   return {layout, ValuesOf(values)};
 }

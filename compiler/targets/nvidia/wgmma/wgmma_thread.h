@@ -57,10 +57,4 @@ inline void SyncConsumers(const WgmmaPlan& plan) {
   ptx::Sync(kAllConsumersBarrier, plan.consumers * ptx::kWarpgroupThreads);
 }
 
-// Of each 16 columns of an accumulator, lane t of a quad holds 2t, 2t + 1, 2t + 8 and 2t + 9.
-// Memory that is private to the routine keeps those four together, so that one access takes them.
-inline tile::Expr PlaceInQuads(const tile::Expr& column) {
-  return (column & ~14) | (column & 6) << 1 | (column & 8) >> 2;
-}
-
 }  // namespace jitattn::nvidia
