@@ -153,14 +153,14 @@ Expr Tanh(const Expr& x) {
 }
 
 Expr ShortTanh(const Expr& x, const Expr& scale) {
-  // tanh t = 1 - 2 / (1 + 2^(k t)). Near zero that cancels, so a minimax fit takes over.
-  constexpr double kK = 2 * std::numbers::log2e;
-  constexpr auto kNearZero = static_cast<float>(0.25 * kK);
+  // tanh t = 1 - 2 / (1 + 2^(rate t)). Near zero that cancels, so a minimax fit takes over.
+  constexpr double kRate = 2 * std::numbers::log2e;
+  constexpr auto kNearZero = static_cast<float>(0.25 * kRate);
   const auto term = [](double coefficient, int power) {
-    return static_cast<float>(coefficient / std::pow(kK, power));
+    return static_cast<float>(coefficient / std::pow(kRate, power));
   };
   Primitives& target = Primitives::Current();
-  const Expr power = x * (scale * static_cast<float>(kK));
+  const Expr power = x * (scale * static_cast<float>(kRate));
   const Expr large = Fma(target.Divide(1.0F, target.Exp2(power) + 1.0F), -2.0F, 1.0F);
   const Expr small =
       power * Polynomial(power * power, {term(1, 1), term(-0.33324563, 3), term(0.1287633, 5)});

@@ -189,7 +189,7 @@ class ReplayTest : public QueueFixture {
             visited / batch.kv_heads / OffsetsOf(batch.lengths).back()};
   }
 
-  // Each has 16k to 64k tokens. With much less work, sorting can cost more than it gains.
+  // Each has 16k to 80k tokens. With much less work, sorting can cost more than it gains.
   Batch RandomBatch(int kind) {
     const auto between = [&](int least, int most) {
       return least + static_cast<int>(random() % (most - least + 1));
