@@ -1,5 +1,6 @@
 #include "autotune/models/nvidia_model.h"
 
+#include "compiler/legality.h"
 #include "compiler/operations.h"
 
 namespace jitattn {
@@ -60,8 +61,10 @@ std::vector<Blueprint> SlicedCandidates(const Target& target, const AttentionSig
     least.fused = signature.backward && slices > 1 ? 1 : 0;
     return !target.WhyIllegal(NeedsOf(signature, least), least);
   };
+  // batch_invariant allows for a more demanding call than this may be.
+  const int fixed = signature.backward ? 1 : BatchInvariant(signature, target).slices;
   std::vector<Blueprint> candidates;
-  for (int slices = 2; slices <= 8 && !is_enough(slices / 2); slices *= 2) {
+  for (int slices = 2; slices <= 8 && (slices <= fixed || !is_enough(slices / 2)); slices *= 2) {
     for (int warps = 8; warps >= slices; warps /= 2) {
       for (const int block_k : {32, 16})
         candidates.push_back(Mma(16 * warps / slices, block_k, warps, 2, slices));
@@ -94,8 +97,8 @@ std::vector<Blueprint> NvidiaModel::MatrixCandidates(const AttentionSignature& s
   std::vector<Blueprint> candidates;
   if (chip_.has_wgmma()) candidates = WgmmaCandidates(target(), signature);
   if (IsFp8(q) && chip_.has_fp8_mma()) {
-    for (Blueprint blueprint : {Mma(128, 64, 4, 2), Mma(128, 64, 8, 3),
-                                Mma(64, 64, 4, 2), Mma(64, 32, 4, 3)}) {
+    for (Blueprint blueprint :
+         {Mma(128, 64, 4, 2), Mma(128, 64, 8, 3), Mma(64, 64, 4, 2), Mma(64, 32, 4, 3)}) {
       blueprint.fp8 = 1;
       candidates.push_back(blueprint);
     }

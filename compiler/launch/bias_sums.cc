@@ -64,9 +64,8 @@ BiasSums::BiasSums(const AttentionSignature& signature, const AttentionKernelArg
   const int64_t own_blocks = (over_batch ? ways : slots) * (over_heads ? 1 : items.heads);
   const int64_t fill = CeilDiv(wanted, std::max<int64_t>(own_blocks, 1));
   const int64_t copies =
-      std::max(fill,
-               std::min<int64_t>(spare / std::max<int64_t>(size, 1),
-                                 kMostSpareCopies / (folds_rows ? items.size : 1)));
+      std::max(fill, std::min<int64_t>(spare / std::max<int64_t>(size, 1),
+                                       kMostSpareCopies / (folds_rows ? items.size : 1)));
   const auto evenly = [](int64_t count, int64_t most) {
     return CeilDiv(count, CeilDiv(count, std::min(count, most)));
   };
@@ -92,7 +91,8 @@ BiasSums::BiasSums(const AttentionSignature& signature, const AttentionKernelArg
   const double to_fill = 2.0 * wanted * items.size * (transposed ? 1 : own_keys);
   const double unshared = 1.0 * size * (over_batch ? units : 1) * (over_heads ? items.heads : 1);
   if (over_batch || over_heads) {
-    const double most = std::min(std::max({to_fill, 1.0 * spare, fill > 1 ? 1.0 * fill * size : 0}), unshared);
+    const double most =
+        std::min(std::max({to_fill, 1.0 * spare, fill > 1 ? 1.0 * fill * size : 0}), unshared);
     most_bytes_ = static_cast<size_t>(most) * sizeof(float);
   }
   most_bytes_ = std::max(most_bytes_, copies_bytes_);

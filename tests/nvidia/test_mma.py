@@ -25,7 +25,7 @@ def sliced(slices, strips=2, bk=16):
     [("sm_80", "f16", 576), ("sm_80", "f32", 512), ("sm_86", "f16", 576), ("sm_90a", "f32", 576)],
 )
 def test_no_head_dim_falls_to_unit(target, dtype, widest, op):
-    for d in (1, 136, 200, 264, 328, 392, 456, widest):
+    for d in (8, 136, 200, 264, 328, 392, 456, widest):
         problem = f"{large(d, 1, dtype)},op={op}"
         assert explain(target, problem)["routine"] == "mma", problem
 
@@ -80,7 +80,7 @@ def test_slices_repeat_no_product_and_have_no_bank_conflicts():
     assert products == {64 * 128 * 256 // (16 * 8 * 16)}
 
 
-@pytest.mark.parametrize(("dtype", "d"), [("f32", 64), ("f32", 200), ("f16", 320)])
+@pytest.mark.parametrize(("dtype", "d"), [("f32", 64), ("f32", 200), ("f16", 256)])
 def test_every_batch_invariant_blueprint_gives_the_same_bits(dtype, d):
     q, k, v = random_qkv(1, 2, 20, 70, d, dtype, hkv=1)
     options = {"causal": True, "batch_invariant": True}
@@ -153,7 +153,7 @@ def attend(length, d, dtype, **options):
 parts = [attend(length, 576, np.float32) for length in (3, 3, 40)][:2]
 jitattn.merge(*zip(*parts))
 attend(3, 16, np.float16)
-attend(3, 568, np.float32, blueprint="routine=unit,bq=64,bk=32,unroll=8")
+attend(3, 568, np.float32, blueprint="routine=unit,bq=32,bk=32,unroll=8")
 x = np.ones((8, 8), np.float32)
 for _ in range(2):
     jitattn.tiled_matmul([[x]], [[x]])

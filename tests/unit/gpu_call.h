@@ -76,6 +76,8 @@ class SimulatedGpuTest : public testing::Test {
     Ok(cuCtxSetCurrent(context));
     options.user = &warnings;
     options.log = [](void* user, int32_t, const char* message) {
+      // These calls are in f32, which AMD warns of. tests/nvidia/test_mma.py checks that warning.
+      if (std::string_view(message).ends_with("it multiplies no f32")) return;
       static_cast<std::vector<std::string>*>(user)->emplace_back(message);
     };
   }

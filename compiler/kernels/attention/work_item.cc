@@ -77,7 +77,8 @@ Expr WorkItem::BusyWarps() const {
 Range WorkItem::WarpRows() const {
   if (blueprint_.groups() > 1) return rows;
   tile::Primitives& target = tile::Primitives::Current();
-  const Expr first = rows.begin + target.tiles().StripOf(target.WarpIndex()) * blueprint_.warp_rows();
+  const Expr first =
+      rows.begin + target.tiles().StripOf(target.WarpIndex()) * blueprint_.warp_rows();
   return {first, Min(first + blueprint_.warp_rows(), rows.end)};
 }
 

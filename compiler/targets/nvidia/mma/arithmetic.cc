@@ -51,8 +51,7 @@ std::vector<Factor> FactorsOf(const Arithmetic& arithmetic, const Side& side, in
   std::vector<Factor> factors;
   for (int step = first; step < first + steps; ++step) {
     const Registers words = side.fragment(strip, step);
-    factors.push_back(arithmetic.left == DType::kF32 ? ToTf32(words, arithmetic)
-                                                     : Factor{words});
+    factors.push_back(arithmetic.left == DType::kF32 ? ToTf32(words, arithmetic) : Factor{words});
   }
   return factors;
 }

@@ -17,7 +17,7 @@ struct Arithmetic {
   // An f32 is split in two, and takes three products.
   bool splits = false;
   bool keeps_every_bit = false;  // Or in three, and takes six.
-  bool converts_fp8 = false;  // The chip has an instruction for that.
+  bool converts_fp8 = false;     // The chip has an instruction for that.
   // The warps of a strip take the stream's columns in turn, a granule at a time.
   int slices = 1;
 

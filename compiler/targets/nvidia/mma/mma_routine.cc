@@ -96,8 +96,8 @@ int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& pla
   constexpr int kSplitFragments = 16;
   constexpr int kOverlappingRuns = 48;
   const auto& [first, last] = plan.streams;
-  const bool one_square = blueprint.warp_rows() == kFragment && blueprint.block_k == kFragment;
-  const int splitting = first.splits ? kSplitFragments + (one_square ? 0 : kOverlappingRuns) : 0;
+  const int squares = blueprint.warp_rows() / kFragment * (blueprint.block_k / kFragment);
+  const int splitting = first.splits ? kSplitFragments + (squares - 1) * kOverlappingRuns : 0;
   // For each strip of 16 rows.
   int strip = first.splits ? kSplitFragments : 0;
   for (const MatrixNeed& operand : needs.held)
@@ -111,7 +111,8 @@ int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& pla
   return blueprint.warp_rows() / kFragment * strip + kAddresses +
          (needs.streams_left_side() ? kStreamedFragments : 0) + (needs.paged() ? kPages : 0) +
          (blueprint.slices > 1 ? kSlice : 0) + splitting +
-         (IsFp8(first.staged) || IsFp8(last.staged) ? kConversion : 0) + (needs.held.size() > 1 ? kPasses : 0);
+         (IsFp8(first.staged) || IsFp8(last.staged) ? kConversion : 0) +
+         (needs.held.size() > 1 ? kPasses : 0);
 }
 
 std::optional<std::string> WhyNotInFp8(const Needs& needs, const Blueprint& blueprint,
