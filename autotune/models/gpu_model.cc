@@ -114,7 +114,10 @@ double GpuModel::UnitCycles(const Blueprint& blueprint, int depth, double warps)
 // An SM's time on its busiest pipe, and the part of the others' that does not hide behind it.
 double GpuModel::CyclesPerScore(const AttentionSignature& signature, const Blueprint& blueprint,
                                 int dims, double warps) const {
-  if (blueprint.routine == RoutineId::kUnit) return UnitCycles(blueprint, dims, warps);
+  // A score's exponential and its passes through scratch take about as long as so many terms.
+  constexpr int kSoftmaxTerms = 16;
+  if (blueprint.routine == RoutineId::kUnit)
+    return UnitCycles(blueprint, dims + kSoftmaxTerms, warps);
   const double exposed = std::min(4 / warps, 1.0);
   const double idle = std::max(4 / warps, 1.0);
   const auto [products, fragments, softmax, unhidden] = MatrixPipes(signature, blueprint, dims);

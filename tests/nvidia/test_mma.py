@@ -25,7 +25,7 @@ def sliced(slices, strips=2, bk=16):
     [("sm_80", "f16", 576), ("sm_80", "f32", 512), ("sm_86", "f16", 576), ("sm_90a", "f32", 576)],
 )
 def test_no_head_dim_falls_to_unit(target, dtype, widest, op):
-    for d in (8, 136, 200, 264, 328, 392, 456, widest):
+    for d in (1, 136, 200, 264, 328, 392, 456, widest):
         problem = f"{large(d, 1, dtype)},op={op}"
         assert explain(target, problem)["routine"] == "mma", problem
 
@@ -153,7 +153,8 @@ def attend(length, d, dtype, **options):
 parts = [attend(length, 576, np.float32) for length in (3, 3, 40)][:2]
 jitattn.merge(*zip(*parts))
 attend(3, 16, np.float16)
-attend(3, 568, np.float32, blueprint="routine=unit,bq=32,bk=32,unroll=8")
+wide = np.ones((1, 1, 3, 568), np.float32)
+attend(3, 568, np.float32, blueprint=jitattn.blueprints(wide, wide, wide)[0])
 x = np.ones((8, 8), np.float32)
 for _ in range(2):
     jitattn.tiled_matmul([[x]], [[x]])

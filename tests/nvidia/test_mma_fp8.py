@@ -90,8 +90,8 @@ def test_decode_from_fp8_takes_few_more_instructions_than_from_16_bits(dtype):
     ("dtypes", "d", "dv", "blueprint"),
     [
         ("e4m3 e4m3 e4m3", 128, 64, "routine=mma,bq=64,bk=64,warps=2,stages=2"),
-        ("e5m2 e4m3 e5m2", 37, 21, SMALL),
-        ("e4m3 e5m2 e4m3", 160, 48, "routine=mma,bq=16,bk=160,warps=2,stages=2,slices=2"),
+        ("e5m2 e4m3 e5m2", 165, 21, SMALL),
+        ("e4m3 e5m2 e4m3", 120, 48, "routine=mma,bq=16,bk=160,warps=2,stages=2,slices=2"),
     ],
 )
 def test_fp8_products(dtypes, d, dv, blueprint):

@@ -329,7 +329,8 @@ TEST_P(GpuServiceTest, PastTheLimitOnlyKernelsThatNoGraphHoldsAreUnloaded) {
   Engine engine(options, {.loaded_kernels = 1});
   Device& device = engine.devices().Named(GetParam());
   const auto load = [&](int dim) -> std::weak_ptr<const LoadedKernel> {
-    return engine.Choose({device, ParseProblem(Format("sq=3,d={}", dim))}, nullptr).loaded;
+    return engine.Choose({device, ParseProblem(Format("sq=3,d={},aligned=0", dim))}, nullptr)
+        .loaded;
   };
   const auto pinned = load(1);
   pinned.lock()->pinned = true;
