@@ -25,6 +25,7 @@ void ScalarWarner::Note(const Demand& demand, const Blueprint& running) {
       std::holds_alternative<Merge>(problem) || !IsNew(demand)) {
     return;
   }
+  if (device.model().NominalPeaks().matrix_flops == 0) return;
   // A problem may be so small that this is the faster choice.
   const auto is_scalar = [](const Blueprint& each) { return each.routine == RoutineId::kUnit; };
   if (!std::ranges::all_of(Ranked(problem, device.model(), device.target()), is_scalar)) return;

@@ -233,7 +233,7 @@ inline constexpr auto kAll = [] {
        "The most keys in any sequence, where their lengths differ. It only helps to choose the "
        "kernel."},
       {"precision", Choice{&C::precision, kPrecisions}, kEverywhere, "precision",
-       "With fast, the kernel may use a coarser exp."},
+       "With fast, the kernel may use a coarser exp, and TF32 products for f32."},
       {"batch_invariant", Flag{&C::batch_invariant}, kEverywhere, "batch_invariant",
        "Makes the bits of a row depend only on that row's inputs, and not on the rest of the "
        "batch."},

@@ -27,7 +27,7 @@ struct MmaPlan {
 // Tiles held as the fragments of mma.sync, 16 rows by 16 of the other axis at a time.
 //
 // Slices share out the streams' columns, and so those of what is held and of the sums. A product
-// that sums over columns is added up across them, which leaves each with a copy of the scores.
+// that sums over columns is added up across them, which leaves each with a copy of it.
 class MmaTiles final : public tile::SequentialTiles {
  public:
   MmaTiles(const MmaPlan& plan, const Blueprint& blueprint, const tile::Expr& shared,

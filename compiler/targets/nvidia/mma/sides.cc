@@ -14,7 +14,6 @@ namespace {
 
 using tile::Expr;
 using tile::kF32;
-using tile::kI32;
 using tile::Primitives;
 using tile::Registers;
 

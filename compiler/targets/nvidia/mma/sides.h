@@ -6,7 +6,7 @@
 // place among its four:
 //
 //   right side          summed over   what follows it
-//   f32                 rows          An accumulator's keys 2t and 2t + 1 are slots t and t + 4.
+//   f32                 rows          The stream's rows 2t and 2t + 1 are slots t and t + 4.
 //   fp8, widened        columns       The held side has columns 4t to 4t + 3 of each 16.
 //   fp8, widened or not rows          A square's even columns are one instruction's, and its odd
 //                                     ones the other's.

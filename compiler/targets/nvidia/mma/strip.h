@@ -12,7 +12,7 @@ class Strip {
  public:
   // Each has a barrier, and the block keeps one for itself.
   static constexpr int kMostThatExchange = 15;
-  // The shared memory through which a block's strips can exchange a tile of scores.
+  // The shared memory through which a block's strips can exchange a product each.
   static int ExchangeBytes(const Blueprint& blueprint);
 
   Strip(const Blueprint& blueprint, const tile::Expr& exchange)
