@@ -81,8 +81,9 @@ inline constexpr int kRelayChunkWords = 4096;
 // two.
 enum class Statistic : uint8_t {
   kShift,
-  kLog2Sum,
-  kDelta,  // d_out . out - d_lse
+  kMinusLog2Sum,  // This and the next are negated, so that each is a multiply-add's addend as it
+                  // is.
+  kMinusDelta,    // d_lse - d_out . out
 };
 inline constexpr int kStatistics = 3;
 

@@ -65,7 +65,9 @@ enum class WorkQueue::Field : uint8_t {
   kClassSize,
 };
 
-size_t WorkQueue::Bytes(int64_t places) { return (kRows + std::min<int64_t>(places, kMostSortedPlaces) * kRowWords) * kWordBytes; }
+size_t WorkQueue::Bytes(int64_t places) {
+  return (kRows + std::min<int64_t>(places, kMostSortedPlaces) * kRowWords) * kWordBytes;
+}
 
 WorkQueue::WorkQueue(const Expr& memory, const RowBlocks<Expr>& items, const Expr& families,
                      const Expr& members)

@@ -68,7 +68,7 @@ class Pipe {
 
 // Sums over the rows that blocks hold, and so over several blocks. Those add into f32 totals in
 // global memory, in turn, so that the order is fixed. A row of totals is a multiple of
-// kRelayedColumns long, and the order of its elements is the routine's own.
+// kRelayedColumns long.
 class Relay {
  public:
   virtual ~Relay() = default;

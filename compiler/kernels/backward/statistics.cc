@@ -42,13 +42,13 @@ Expr IsCoarse(const Expr& lse, const AttentionSignature& signature) {
 
 constexpr float kLog2e = std::numbers::log2e_v<float>;
 
-Tile Weights(const Tile& scores, const Tile& shift, const Tile& log2_sum, bool coarse_exp) {
+Tile Weights(const Tile& scores, const Tile& shift, const Tile& minus_log2_sum, bool coarse_exp) {
   tile::Primitives& target = tile::Primitives::Current();
   if (!target.tiles().fuses_scale())
-    return Exp(Fma(log2_sum, -std::numbers::ln2_v<float>, scores - shift), coarse_exp);
+    return Exp(Fma(minus_log2_sum, std::numbers::ln2_v<float>, scores - shift), coarse_exp);
   // The sum rides on the multiplication that e^x would take in any case.
-  return Tile::Map({scores - shift, log2_sum},
-                   [&target](Values x) { return target.Exp2(Fma(x[0], kLog2e, x[1] * -1.0F)); });
+  return Tile::Map({scores - shift, minus_log2_sum},
+                   [&target](Values x) { return target.Exp2(Fma(x[0], kLog2e, x[1])); });
 }
 
 Expr AnyIsCoarse(const Matrix& lses, const AttentionSignature& signature) {
@@ -110,7 +110,8 @@ void WriteWarpsStatistics(const Arguments& arguments, const WorkItem& item, cons
     shift = Where(small, 0.0F, shift);
   }
   write(Statistic::kShift, shift);
-  write(Statistic::kLog2Sum, log2_sum);
+  const Tile minus_log2_sum = 0.0F - log2_sum;
+  write(Statistic::kMinusLog2Sum, minus_log2_sum);
 
   const Tile d_out = tiles.Load(item.QueryRows(Operand::kDOut), layout);
   Tile deltas = RowDots(d_out, tiles.Load(item.QueryRows(Operand::kOut), layout), columns);
@@ -119,9 +120,9 @@ void WriteWarpsStatistics(const Arguments& arguments, const WorkItem& item, cons
     return Tile::Map({tile, lse},
                      [](Values x) { return Select(x[1] == -tile::kInfinity, 0.0F, x[0]); });
   };
-  write(Statistic::kDelta, unless_empty(deltas));
+  write(Statistic::kMinusDelta, unless_empty(0.0F - deltas));
   if (!sink || !arguments.Has(Operand::kDSinks)) return;
-  const Tile weights = Weights(*sink, shift, log2_sum, /*coarse_exp=*/false);
+  const Tile weights = Weights(*sink, shift, minus_log2_sum, /*coarse_exp=*/false);
   tiles.Store(unless_empty(0.0F - weights * deltas), item.QueryRows(Operand::kDSinks));
 }
 
@@ -155,7 +156,7 @@ void WriteStatistics(const KernelContext& context,
 Tile Reweigh(const Scaled& scaled, const RowStatistics& statistics, bool coarse_exp) {
   if (!ScalesLate()) {
     const Tile shift = statistics.of(Statistic::kShift);
-    return Weights(scaled.scores, shift, statistics.of(Statistic::kLog2Sum), coarse_exp);
+    return Weights(scaled.scores, shift, statistics.of(Statistic::kMinusLog2Sum), coarse_exp);
   }
   const Tile gain = scaled.fused_gain.value_or(1.0F);
   // A shift comes off the rounded score, as it did in the forward pass.
@@ -164,8 +165,8 @@ Tile Reweigh(const Scaled& scaled, const RowStatistics& statistics, bool coarse_
         {scores, statistics.of(Statistic::kShift), gain, Tile(1.0F) / gain},
         [](Values x) { return Select(x[1] == 0.0F, x[0], (x[0] * x[2] - x[1]) * x[3]); });
   });
-  return Tile::Map({lowered, gain * kLog2e, statistics.of(Statistic::kLog2Sum)}, [](Values x) {
-    return tile::Primitives::Current().Exp2(Fma(x[0], x[1], x[2] * -1.0F));
+  return Tile::Map({lowered, gain * kLog2e, statistics.of(Statistic::kMinusLog2Sum)}, [](Values x) {
+    return tile::Primitives::Current().Exp2(Fma(x[0], x[1], x[2]));
   });
 }
 

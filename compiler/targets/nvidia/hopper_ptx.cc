@@ -116,10 +116,6 @@ void AddPair(const Expr& address, const Expr& low, const Expr& high) {
   Emit("red.global.gpu.relaxed.add.v2.f32 [$0], {$1, $2};", {}, {address, low, high});
 }
 
-std::vector<Expr> LoadSharedFloats(const Expr& address) {
-  return Emit("ld.shared.v4.f32 {$0, $1, $2, $3}, [$4];", std::vector(4, tile::kF32), {address});
-}
-
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers) {
   Emit("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {$1, $2, $3, $4};", {},
        {address, registers[0], registers[1], registers[2], registers[3]});

@@ -51,9 +51,6 @@ void StoreReleasing(const Expr& address, const Expr& value);
 // Adds two f32, each atomically.
 void AddPair(const Expr& address, const Expr& low, const Expr& high);
 
-// Four. LLVM would negate a float that it had loaded as a word with an instruction of its own.
-std::vector<Expr> LoadSharedFloats(const Expr& address);
-
 // The inverse of LoadMatrices.
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers);
 // Byte i of the result is byte (selector >> 4 i) % 8 of `low`, then `high`.

@@ -40,7 +40,9 @@ void Widen(const SharedTile& from, const SharedTile& to, const Team& team) {
         for (const int word : {2 * half, 2 * half + 1}) {
           for (const Expr& pair : ptx::WidenFp8(words[word], from.dtype)) {
             const Expr floats = Cast(Bitcast(pair, {tile::Scalar::kF16, 2}), tile::Scalar::kF32);
-            wide.push_back(to.dtype == DType::kF16 ? pair : ptx::Pack(Lane(floats, 0), Lane(floats, 1), to.dtype));
+            wide.push_back(to.dtype == DType::kF16
+                               ? pair
+                               : ptx::Pack(Lane(floats, 0), Lane(floats, 1), to.dtype));
           }
         }
         ptx::StoreShared(to.Address(row, 2 * own, 0, 2 * byte + half * kChunkBytes), wide);

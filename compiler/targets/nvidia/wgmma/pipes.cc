@@ -61,7 +61,8 @@ class RingPipe : public tile::Pipe {
                       PlaceInQuads(tile::Tile::Origin(along, tile::Axis::kStream)) * kWordBytes;
     tile::Registers values;
     for (int first = 0; first < along.Extent(tile::Axis::kStream); first += 16) {
-      std::ranges::copy(ptx::LoadSharedFloats(mine + first * kWordBytes), std::back_inserter(values));
+      for (const Expr& word : ptx::LoadSharedChunk(mine + first * kWordBytes))
+        values.push_back(Bitcast(word, tile::kF32));
     }
     return {along, values};
   }

@@ -29,7 +29,7 @@ Copy CopyFor(const MatrixNeed& input, bool aligned) {
 }
 
 int ConsumerRegisters(const Needs& needs, const WgmmaPlan& plan) {
-  constexpr int kAddressesAndRows = 40;
+  const int addresses_and_rows = plan.fp8 ? 40 : 32;
   const Blueprint& blueprint = plan.blueprint;
   int sums = 0;
   for (const int width : needs.sums) sums += RoundUp(CeilDiv(width, blueprint.slices), kFragment);
@@ -39,7 +39,7 @@ int ConsumerRegisters(const Needs& needs, const WgmmaPlan& plan) {
     const int relayed = blueprint.relay * blueprint.block_k *
                         RoundUp(needs.sums[0], kRelayedColumns) /
                         (plan.consumers * ptx::kWarpgroupThreads);
-    return kAddressesAndRows + sums / 2 +
+    return addresses_and_rows + sums / 2 +
            std::max((needs.gathers ? 3 : 2) * tile, (blueprint.slices > 1 ? 0 : tile) + relayed);
   }
   const int products = needs.intermediates * tile;
@@ -49,7 +49,7 @@ int ConsumerRegisters(const Needs& needs, const WgmmaPlan& plan) {
   const int parts = plan.sum_chunk < sums && blueprint.persistent != 0 ? 40 : 0;
   // Most of a product's own loads are in flight at once.
   const int gathered = needs.gathers ? products * 3 / 4 : 0;
-  return (plan.fp8 ? kAddressesAndRows : 32) + parts + gathered + sums / 2 +
+  return addresses_and_rows + parts + gathered + sums / 2 +
          (blueprint.overlap != 0 ? products + rounded + partial_sums
                                  : std::max(products, rounded + partial_sums));
 }
@@ -162,8 +162,11 @@ void WgmmaPlan::ShareOutRegisters(const Needs& needs) {
   launch_registers = kRegistersPerSm / ptx::kWarpgroupThreads / (consumers + 1) / 8 * 8;
   const int pool = launch_registers * (consumers + 1);
   // The least with which ptxas does not spill the producer.
-  const bool busy = copiers == ptx::kWarpgroupThreads || needs.streams[0].home == Home::kDirectory;
-  consumer_registers = (pool - (busy ? 56 : 32)) / consumers / 8 * 8;
+  const Ring& stream = rings.back();
+  const bool busy = copiers > 1 || stream.input.home == Home::kDirectory;
+  const bool looks_up_and_widens =
+      stream.copy == Copy::kAsync && stream.conversion == Conversion::kWidens;
+  consumer_registers = (pool - (looks_up_and_widens ? 72 : busy ? 56 : 32)) / consumers / 8 * 8;
   producer_registers = pool - consumers * consumer_registers;
 }
 

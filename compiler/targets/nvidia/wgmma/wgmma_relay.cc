@@ -12,7 +12,8 @@ using tile::Matrix;
 using tile::Registers;
 using tile::Tile;
 
-// For each pair of a lane's registers whose row the totals have: its address, and its first register.
+// For each pair of a lane's registers whose row the totals have: its address, and its first
+// register.
 void ForEachPair(const Matrix& totals, const tile::Layout& layout,
                  const std::function<void(const Expr&, int)>& visit) {
   const Axis axis = layout.lanes[0].axis;

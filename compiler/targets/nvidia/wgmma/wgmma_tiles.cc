@@ -163,20 +163,8 @@ void WgmmaTiles::StoreByWarps(const Tile& tile, const Matrix& matrix) const {
 
 Tile WgmmaTiles::AsOperand(const Tile& weights) {
   if (!weights.At()[0].type().is_float()) return weights;
-  Registers packed;
-  if (plan_.fp8) {
-    // A register takes a row's pair from each of two neighbouring fragments of 8 columns.
-    const Registers x = (weights * kFp8WeightScale).At();
-    for (size_t square = 0; square < x.size(); square += 8) {
-      for (const size_t i : {square, square + 2}) {
-        const Expr low = ptx::Pack(x[i], x[i + 1], DType::kE4M3);
-        const Expr high = ptx::Pack(x[i + 4], x[i + 5], DType::kE4M3);
-        packed.push_back(Bitcast(tile::MakeVector({low, high}), tile::kI32));
-      }
-    }
-  } else {
-    packed = OperandRegisters(weights, plan_.left_dtype);
-  }
+  Registers packed = plan_.fp8 ? OperandRegisters(weights * kFp8WeightScale, DType::kE4M3)
+                               : OperandRegisters(weights, plan_.left_dtype);
   if (plan_.blueprint.slices > 1) packed = {products_.Pool(packed)};
   // Only the products look inside, so the layout is just a count.
   return {tile::Layout{.registers = {{Axis::kStream, static_cast<int>(packed.size()), 1}}}, packed};
