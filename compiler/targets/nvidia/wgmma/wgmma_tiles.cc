@@ -18,6 +18,12 @@ using tile::Tile;
 // Weights are at most 1 and e4m3 reaches 448, so this keeps 8 more binades of small ones.
 constexpr float kFp8WeightScale = 256;
 
+// A thread's place in its warpgroup, which then holds no register during the loop.
+Expr MemberAfresh() {
+  return tile::Primitives::Current().WarpIndex() % ptx::kWarpgroupWarps * kWarpLanes +
+         ptx::LaneAfresh();
+}
+
 }  // namespace
 
 WgmmaTiles::WgmmaTiles(const WgmmaPlan& plan, const WgmmaThread& thread)
@@ -129,18 +135,18 @@ void WgmmaTiles::Store(const Tile& tile, const Matrix& matrix) {
   // The other warps may still be multiplying the held operand, or storing another result.
   SyncStrip();
   const SharedTile own = strip.Slice(thread_.slice(plan_), plan_.blueprint.slices);
-  StoreAccumulator(tile, own, thread_.team.member / kWarpLanes * kFragment, /*converts_fp8=*/true);
+  StoreAccumulator(tile, own, MemberAfresh() / kWarpLanes * kFragment, /*converts_fp8=*/true);
   ptx::FenceAsyncProxy();
   SyncStrip();
   const Matrix rows = BlockOf(matrix, thread_.strip(plan_) * kWarpgroupRows, kWarpgroupRows);
   if (plan_.StoresByTma(*result)) return StoreByTma(strip, rows);
   const int threads = plan_.blueprint.slices * ptx::kWarpgroupThreads;
-  strip.Drain(rows, {thread_.slice(plan_) * ptx::kWarpgroupThreads + thread_.team.member, threads});
+  strip.Drain(rows, {thread_.slice(plan_) * ptx::kWarpgroupThreads + MemberAfresh(), threads});
 }
 
 // TMA drops the rows past the last.
 void WgmmaTiles::StoreByTma(const SharedTile& from, const Matrix& to) const {
-  If((thread_.team.member == 0) & (thread_.slice(plan_) == 0), [&] {
+  If((MemberAfresh() == 0) & (thread_.slice(plan_) == 0), [&] {
     const tile::Place& at = to.place;
     for (int byte = 0; byte < from.row_bytes; byte += from.panel_bytes()) {
       ptx::StoreBox(from.address + byte * from.rows, thread_.MapOf(*plan_.BoxOf(to.name)),
