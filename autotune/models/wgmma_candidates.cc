@@ -2,6 +2,7 @@
 
 #include "autotune/models/model.h"
 #include "compiler/legality.h"
+#include "ir/dialect/terms.h"
 #include "ir/modifiers/modifiers.h"
 
 namespace jitattn {
@@ -118,20 +119,23 @@ class Chooser {
     // A relay walks its whole band, so a mask that hides blocks within it needs two passes.
     const bool skips =
         problem_.modifiers != nullptr && !problem_.modifiers->bounds.rest.Is(attn::Bool(true));
+    // ptxas spills in a step of 128 queries that does any more.
+    const bool is_plain = attn::ScoreOf(problem_).Is(attn::Input::kScore) &&
+                          problem_.modifiers == nullptr && problem_.causal == Causal::kNone &&
+                          problem_.window_left == kNoLimit && problem_.window_right == kNoLimit &&
+                          !problem_.signature.dropout && !problem_.signature.may_be_uneven();
     for (const int relay : {skips ? 0 : 1, 0}) {
       for (const int slices : {1, 2}) {
         Blueprint blueprint = Shaped(2, slices);
         blueprint.fused = 1;
         blueprint.relay = relay;
-        const size_t before = candidates_.size();
-        bool fits = false;
-        for (const int block_k : {128, 64}) {
-          blueprint.block_k = block_k;
-          fits = Add(blueprint) || fits;
-        }
-        if (relay != 0 && candidates_.size() > before)
-          Add(With(candidates_[before], &Blueprint::stages, 3));
-        if (fits) break;
+        blueprint.block_k = 128;
+        const bool is_long = is_plain && Add(blueprint);
+        if (is_long && relay != 0) Add(With(blueprint, &Blueprint::stages, 3));
+        blueprint.block_k = 64;
+        if (!Add(blueprint)) continue;
+        if (relay != 0) Add(With(blueprint, &Blueprint::stages, 3));
+        break;
       }
     }
   }

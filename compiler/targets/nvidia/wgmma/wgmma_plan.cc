@@ -163,7 +163,8 @@ void WgmmaPlan::ShareOutRegisters(const Needs& needs) {
   const int pool = launch_registers * (consumers + 1);
   // The least with which ptxas does not spill the producer.
   const Ring& stream = rings.back();
-  const bool busy = copiers > 1 || stream.input.home == Home::kDirectory;
+  const bool busy =
+      copiers > kWarpLanes || stream.zeroes_tail || stream.input.home == Home::kDirectory;
   const bool looks_up_and_widens =
       stream.copy == Copy::kAsync && stream.conversion == Conversion::kWidens;
   consumer_registers = (pool - (looks_up_and_widens ? 72 : busy ? 56 : 32)) / consumers / 8 * 8;
