@@ -89,6 +89,7 @@ class Chooser {
       AddLongest(With(all, &Blueprint::overlap, 0));
       AddLongest(With(all, &Blueprint::persistent, 0));
       if (consumers == 3) continue;
+      AddLongest(With(all, &Blueprint::outbox, 1));
       AddLongest(With(all, &Blueprint::turns, 0));
       AddLongest(With(all, &Blueprint::defer, 0));
     }
@@ -117,6 +118,7 @@ class Chooser {
 
   void Backward() {
     // A relay walks its whole band, so a mask that hides blocks within it needs two passes.
+    // So does a bias, for which the same candidates must serve with and without its gradient.
     const bool skips =
         problem_.modifiers != nullptr && !problem_.modifiers->bounds.rest.Is(attn::Bool(true));
     // ptxas spills in a step of 128 queries that does any more.
@@ -124,7 +126,7 @@ class Chooser {
                           problem_.modifiers == nullptr && problem_.causal == Causal::kNone &&
                           problem_.window_left == kNoLimit && problem_.window_right == kNoLimit &&
                           !problem_.signature.dropout && !problem_.signature.may_be_uneven();
-    for (const int relay : {skips ? 0 : 1, 0}) {
+    for (const int relay : {skips || problem_[Operand::kBias] ? 0 : 1, 0}) {
       for (const int slices : {1, 2}) {
         Blueprint blueprint = Shaped(2, slices);
         blueprint.fused = 1;

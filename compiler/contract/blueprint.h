@@ -51,6 +51,7 @@ struct Blueprint {
   int fp8 = 0;         // fp8 is multiplied as it is, and the weights are rounded to it.
   int queue = 0;       // Work items are taken longest first, from a queue.
   int rough_tanh = 0;  // A softcap uses the chip's tanh instruction.
+  int outbox = 0;  // The result has a buffer of its own, so the next item's rows can come early.
 
   int warp_rows() const { return block_q * slices / warps; }
   // In the dot routine each warp has streams of its own, and so a group of rows of its own.
@@ -99,6 +100,7 @@ inline constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"fp8", &Blueprint::fp8, 0, 1, KnobInfo::kByRoutine},
     {"queue", &Blueprint::queue, 0, 1, KnobInfo::kByBoth},
     {"tanh", &Blueprint::rough_tanh, 0, 1, KnobInfo::kByBoth},
+    {"outbox", &Blueprint::outbox, 0, 1, KnobInfo::kByBoth},
 });
 static_assert(sizeof(Blueprint) == (kKnobs.size() + 1) * sizeof(int), "a knob is not in kKnobs");
 

@@ -66,7 +66,6 @@ struct Needs {
   bool indexes_arguments = false;  // It reads them at offsets that it works out.
 
   // What its kernel can do.
-  bool has_pipelined_loop = false;
   std::vector<Knob> knobs;
 
   // With nothing held, the first stream is the left side.

@@ -21,8 +21,6 @@ class Routine {
   virtual ~Routine() = default;
 
   virtual RoutineId id() const = 0;
-  // Whether its tiles are PipelinedTiles, and not SequentialTiles.
-  virtual bool pipelined() const { return false; }
   // The optional ones that it supports.
   virtual std::vector<Knob> knobs() const = 0;
 

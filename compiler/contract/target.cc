@@ -33,8 +33,6 @@ std::optional<std::string> Target::WhyIllegal(const Needs& needs,
     for (const auto& each : routines_) names.emplace_back(Name(each->id()));
     return Format("{} has no routine={}; use {}", name(), wanted, Alternatives(names));
   }
-  if (routine->pipelined() && !needs.has_pipelined_loop)
-    return Format("{} has no loop for routine={}", needs.operation, wanted);
   if (needs.streams.empty() && (blueprint.routine != RoutineId::kUnit || blueprint.pairs != 0))
     return Format("{} multiplies no matrices, so it takes a plain routine=unit", needs.operation);
   if (auto why = WhyNotTheseKnobs(blueprint, KnobInfo::kByOperation, needs.knobs))

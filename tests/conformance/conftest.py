@@ -21,7 +21,8 @@ def _prefer_wgmma(monkeypatch):
 
     def backward_on_wgmma(d_out, q, k, v, out, lse, **options):
         if "blueprint" not in options:
-            options["blueprint"] = _first_wgmma(q, k, v, d_out=d_out, out=out, lse=lse, **options)
+            own = {name: value for name, value in options.items() if name != "grads"}
+            options["blueprint"] = _first_wgmma(q, k, v, d_out=d_out, out=out, lse=lse, **own)
         return backward(d_out, q, k, v, out, lse, **options)
 
     monkeypatch.setattr(jitattn, "attention", on_wgmma)

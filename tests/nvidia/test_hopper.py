@@ -16,7 +16,7 @@ CHOSEN = [
     for causal in (0, 1)
     for dtype in ("bf16", "e4m3")
 ]
-SWITCHES = ["overlap", "turns", "defer", "persistent"]
+SWITCHES = ["overlap", "turns", "defer", "persistent", "outbox"]
 # The forms whose misreading would give wrong numbers, or a wrong idea of when data is ready.
 RISKY = ("wgmma", "ldmatrix", "stmatrix", "cp.async", "mbarrier", "setmaxnreg", "cvt.rn.satfinite")
 

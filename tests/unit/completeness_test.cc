@@ -62,11 +62,11 @@ TEST(Legality, AKnobNeedsBothItsOperationAndItsRoutine) {
   const std::string wgmma = "routine=wgmma,bq=128,bk=64,warps=8,stages=2";
   EXPECT_EQ(why(forward, mma + ",split=2"), "legal");
   EXPECT_EQ(why(backward, mma + ",split=2"), "the backward pass takes no split");
-  EXPECT_EQ(why(forward, wgmma + ",split=2"), "on sm_90a, routine=wgmma takes no split");
+  EXPECT_EQ(why(forward, wgmma + ",fp8=1"), "on sm_90a, routine=wgmma takes no fp8");
   EXPECT_EQ(why(backward, mma + ",fused=1"), "legal");
   EXPECT_EQ(why(forward, mma + ",fused=1"), "the forward pass takes no fused");
   EXPECT_EQ(why(forward, mma + ",waves=2"), "on sm_90a, routine=mma takes no waves");
-  EXPECT_EQ(why(backward, wgmma), "the backward pass has no loop for routine=wgmma");
+  EXPECT_EQ(why(backward, mma + ",fused=1,relay=1"), "on sm_90a, routine=mma takes no relay");
   EXPECT_EQ(why("op=matmul,m=64,n=64,k=64,dtype=bf16", mma), "a matmul needs bn");
 }
 

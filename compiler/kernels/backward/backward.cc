@@ -32,7 +32,7 @@ Needs BackwardNeeds(const AttentionSignature& signature, const Blueprint& bluepr
   needs.sums = fused ? std::vector{d, dv} : std::vector{std::max(d, dv)};
   needs.intermediates = 3;  // The weights, their gradient, and that of the scores.
   needs.tiny_factors = true;
-  needs.swaps_sides = needs.has_pipelined_loop = true;
+  needs.swaps_sides = true;
   needs.numbers_for_a_row = kStatistics;
   needs.knobs = {&Blueprint::fused, &Blueprint::slices};
   // The bias's gradient needs the items in an order of its own.

@@ -105,8 +105,9 @@ class Overlapped {
     } else {
       InOrder(query, walk);
     }
+    if (blueprint_.outbox != 0) q_.Release();
     steps_.Write();
-    q_.Release();
+    if (blueprint_.outbox == 0) q_.Release();
   }
 
  private:
@@ -224,9 +225,9 @@ Needs ForwardNeeds(const AttentionSignature& signature, const Blueprint& bluepri
   needs.nested = signature.v_in_k;
   needs.sums = {signature.value_dim};
   needs.intermediates = 1;  // The scores, which become the weights.
-  needs.has_pipelined_loop = true;
-  needs.knobs = {&Blueprint::pack,    &Blueprint::split, &Blueprint::slices,     &Blueprint::defer,
-                 &Blueprint::overlap, &Blueprint::turns, &Blueprint::persistent, &Blueprint::queue};
+  needs.knobs = {&Blueprint::pack,       &Blueprint::split,   &Blueprint::slices,
+                 &Blueprint::defer,      &Blueprint::overlap, &Blueprint::turns,
+                 &Blueprint::persistent, &Blueprint::queue,   &Blueprint::outbox};
   if (ToleratesRoughTanh(signature)) needs.knobs.push_back(&Blueprint::rough_tanh);
   return needs;
 }

@@ -223,7 +223,6 @@ Needs MatmulNeeds(const MatmulSignature& signature, const Blueprint& blueprint) 
           .sums = {blueprint.block_n},
           .argument_bytes = sizeof(MatmulKernelArgs),
           .indexes_arguments = true,
-          .has_pipelined_loop = true,
           .knobs = {&Blueprint::block_n, &Blueprint::split, &Blueprint::persistent}};
 }
 

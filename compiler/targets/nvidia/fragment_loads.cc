@@ -41,7 +41,7 @@ class PairLoader {
   // The same for the whole warp.
   Expr CanLoadPairs() const {
     if (matrix_.row_stride.known() == 1) return tile::Bool(false);
-    const int extent = layout_.Extent(matrix_.column_axis);
+    const int extent = layout_.Span(matrix_.column_axis);
     const Expr is_whole = (matrix_.columns.begin <= 0) & (matrix_.columns.end >= extent) &
                           (matrix_.column_stride == 1);
     if (is_whole.known() == 0) return is_whole;

@@ -75,6 +75,8 @@ void AcquireTensorMap(const Expr& map) {
   Emit("fence.proxy.tensormap::generic.acquire.gpu [$0], 128;", {}, {map});
 }
 
+void PrefetchTensorMap(const Expr& map) { Emit("prefetch.tensormap [$0];", {}, {map}); }
+
 void LoadBox(const Expr& shared, const Expr& map, const Coordinates& at, const Expr& mbarrier) {
   Emit(
       "cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes "

@@ -33,6 +33,7 @@ void FenceAsyncProxy();
 using Coordinates = std::array<Expr, 4>;
 // Makes TMA read a tensor map anew, which an earlier launch may have written.
 void AcquireTensorMap(const Expr& map);
+void PrefetchTensorMap(const Expr& map);
 void LoadBox(const Expr& shared, const Expr& map, const Coordinates& at, const Expr& mbarrier);
 void StoreBox(const Expr& shared, const Expr& map, const Coordinates& at);
 // Until this thread's boxes have been read out of shared memory.

@@ -251,7 +251,13 @@ std::vector<std::unique_ptr<tile::Pipe>> OpenPipes(const WgmmaPlan& plan,
   std::vector<std::unique_ptr<tile::Pipe>> pipes;
   for (size_t i = 0; i < plan.rings.size(); ++i) {
     std::unique_ptr<RingPipe> pipe = Open(i, plan, thread);
-    If(thread.is_first(), [&] { pipe->SetUpMbarriers(); });
+    If(thread.is_first(), [&] {
+      const Ring& ring = plan.rings[i];
+      if (ring.copy == WgmmaPlan::Copy::kTma && !ring.nested &&
+          ring.input.home == MatrixNeed::Home::kTensor)
+        ptx::PrefetchTensorMap(thread.MapOf(i));
+      pipe->SetUpMbarriers();
+    });
     pipes.push_back(std::move(pipe));
   }
   return pipes;

@@ -25,6 +25,19 @@ ptx::Descriptor DescriptorAt(const SharedTile& shared, bool rows_are_depth, int 
                         : Descriptor(shared, 0, k * kDepthBytes);
 }
 
+void StoreSquares(const Registers& packed, const SharedTile& to, const Expr& first_row,
+                  const Expr& first_byte) {
+  const Expr lane = tile::Primitives::Current().LaneIndex();
+  const Expr row = first_row + lane % kFragment;
+  const Expr own = lane / kFragment * kChunkBytes;
+  for (int square = 0; square < std::ssize(packed) / 4; ++square) {
+    const int byte = 2 * kFragment * square;
+    const Expr address = first_byte.known() == 0 ? to.Address(row, own, 0, byte)
+                                                 : to.Address(row, own + first_byte + byte);
+    ptx::StoreMatrices(address, {&packed[4 * square], &packed[4 * square] + 4});
+  }
+}
+
 Products::Products(const WgmmaPlan& plan, const WgmmaThread& thread)
     : plan_(plan), thread_(thread) {
   If(thread_.is_first(), [&] { ptx::InitMbarrier(IdleMbarrier(), 1); });
@@ -63,18 +76,9 @@ Expr Products::Pool(const Registers& packed) const {
     exchange_.Set(
         Select(offset == (plan_.exchanges - 1) * buffer.bytes(), 0, offset + buffer.bytes()));
   }
-  const Expr lane = tile::Primitives::Current().LaneIndex();
-  const Expr row = thread_.strip(plan_) * kWarpgroupRows +
-                   thread_.team.member / kWarpLanes * kFragment + lane % kFragment;
-  const Expr own = lane / kFragment * kChunkBytes;
-  const int squares = packed.size() / 4;
-  for (int square = 0; square < squares; ++square) {
-    const Expr address =
-        plan_.blueprint.slices == 1
-            ? buffer.Address(row, own, 0, 2 * kFragment * square)
-            : buffer.Address(row, own + (thread_.warpgroup * squares + square) * (2 * kFragment));
-    ptx::StoreMatrices(address, {&packed[4 * square], &packed[4 * square] + 4});
-  }
+  StoreSquares(packed, buffer,
+               thread_.strip(plan_) * kWarpgroupRows + thread_.team.member / kWarpLanes * kFragment,
+               thread_.slice(plan_) * (buffer.row_bytes / plan_.blueprint.slices));
   ptx::FenceAsyncProxy();
   SyncConsumers(plan_);
   return buffer.address;

@@ -11,6 +11,11 @@ ptx::Descriptor Descriptor(const SharedTile& shared, int row, int byte);
 // For step `k` of a product's depth, which runs along either its rows or its columns.
 ptx::Descriptor DescriptorAt(const SharedTile& shared, bool rows_are_depth, int k);
 
+// Stores packed 16 x 16 squares side by side in this warp's rows, from `first_row` and
+// `first_byte`.
+void StoreSquares(const tile::Registers& packed, const SharedTile& to, const tile::Expr& first_row,
+                  const tile::Expr& first_byte);
+
 // A consumer's products that are running, and the left sides that consumers pool.
 class Products {
  public:

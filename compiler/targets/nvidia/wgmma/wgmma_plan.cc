@@ -45,8 +45,9 @@ int ConsumerRegisters(const Needs& needs, const WgmmaPlan& plan) {
   const int products = needs.intermediates * tile;
   const int rounded = products / (plan.fp8 ? 4 : 2);
   const int partial_sums = plan.fp8 ? plan.sum_chunk / 2 : 0;
-  // In a loop over items, ptxas keeps several parts of a split product alive.
-  const int parts = plan.sum_chunk < sums && blueprint.persistent != 0 ? 40 : 0;
+  // In a loop over items ptxas keeps several parts of a split product alive, and with a queue it
+  // spills the item.
+  const int parts = plan.sum_chunk < sums ? 40 * blueprint.persistent + 16 * blueprint.queue : 0;
   // Most of a product's own loads are in flight at once.
   const int gathered = needs.gathers ? products * 3 / 4 : 0;
   return addresses_and_rows + parts + gathered + sums / 2 +
@@ -126,13 +127,14 @@ void WgmmaPlan::LayOutMemory(const Needs& needs) {
   for (const MatrixNeed& result : results) {
     if (Stages(result)) strip_bytes = std::max(strip_bytes, Whole(ResultAt(0, result).bytes()));
   }
-  int end = needs.held.empty() ? strips * strip_bytes : 0;
+  const bool has_outbox = needs.held.empty() || blueprint.outbox != 0;
+  int end = has_outbox ? strips * strip_bytes : 0;
   const auto take = [&](int bytes) { return std::exchange(end, end + bytes); };
   int mbarriers = 0;
   for (Ring& ring : rings) {
     if (ring.nested) continue;
     ring.stride = Whole(ring.At(0).bytes() + ring.numbers * ring.rows * tile::kF32.bytes());
-    if (ring.held && &ring == &rings[0])
+    if (!has_outbox && &ring == &rings[0])
       ring.stride = strip_bytes = std::max(ring.stride, strip_bytes);
     ring.offset = take((ring.held ? strips : ring.stages) * ring.stride);
     ring.first_mbarrier = std::exchange(mbarriers, mbarriers + 2 * ring.stages + 2);
@@ -165,9 +167,8 @@ void WgmmaPlan::ShareOutRegisters(const Needs& needs) {
   const Ring& stream = rings.back();
   const bool busy =
       copiers > kWarpLanes || stream.zeroes_tail || stream.input.home == Home::kDirectory;
-  const bool looks_up_and_widens =
-      stream.copy == Copy::kAsync && stream.conversion == Conversion::kWidens;
-  consumer_registers = (pool - (looks_up_and_widens ? 72 : busy ? 56 : 32)) / consumers / 8 * 8;
+  const bool widens = stream.conversion == Conversion::kWidens;
+  consumer_registers = (pool - (widens ? 72 : busy ? 56 : 32)) / consumers / 8 * 8;
   producer_registers = pool - consumers * consumer_registers;
 }
 

@@ -11,8 +11,8 @@ namespace jitattn::nvidia {
 inline constexpr int kWarpgroupRows = 64;
 
 // How the wgmma routine shares out an SM. Shared memory holds, in order: a buffer for each strip of
-// each held operand, of which the first later takes the results; the stages of each stream; what
-// the consumers exchange; and the mbarriers.
+// the results, which is the first held operand's unless there is an outbox; those of held operands;
+// the stages of each stream; what the consumers exchange; and the mbarriers.
 struct WgmmaPlan {
   WgmmaPlan(const Needs& needs, const Blueprint& choices);
 
@@ -81,7 +81,7 @@ struct WgmmaPlan {
   // A relay's product is shared out by its columns, unless there are rows enough for each consumer.
   int relay_parts;
 
-  int strip_bytes = 0;  // Of the first held operand, or of the results.
+  int strip_bytes = 0;  // Of the results' buffers.
   std::vector<Ring> rings;
   int exchanges = 0;  // Buffers, which are used in turn.
   int exchange_offset = 0;

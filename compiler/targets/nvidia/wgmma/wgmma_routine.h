@@ -10,11 +10,10 @@ class WgmmaRoutine final : public Routine {
   explicit WgmmaRoutine(int barrier_timeout_ms) : barrier_timeout_ms_(barrier_timeout_ms) {}
 
   RoutineId id() const override { return RoutineId::kWgmma; }
-  bool pipelined() const override { return true; }
   std::vector<Knob> knobs() const override {
-    return {&Blueprint::overlap, &Blueprint::turns, &Blueprint::defer,     &Blueprint::persistent,
-            &Blueprint::pack,    &Blueprint::split, &Blueprint::slices,    &Blueprint::relay,
-            &Blueprint::gather,  &Blueprint::queue, &Blueprint::rough_tanh};
+    return {&Blueprint::overlap, &Blueprint::turns, &Blueprint::defer,      &Blueprint::persistent,
+            &Blueprint::pack,    &Blueprint::split, &Blueprint::slices,     &Blueprint::relay,
+            &Blueprint::gather,  &Blueprint::queue, &Blueprint::rough_tanh, &Blueprint::outbox};
   }
 
   std::optional<std::string> WhyIllegal(const Needs& needs,

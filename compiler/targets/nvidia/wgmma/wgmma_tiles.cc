@@ -20,8 +20,7 @@ constexpr float kFp8WeightScale = 256;
 
 // A thread's place in its warpgroup, which then holds no register during the loop.
 Expr MemberAfresh() {
-  return tile::Primitives::Current().WarpIndex() % ptx::kWarpgroupWarps * kWarpLanes +
-         ptx::LaneAfresh();
+  return ptx::Emit("mov.u32 $0, %tid.x;", {tile::kI32}, {})[0] % ptx::kWarpgroupThreads;
 }
 
 }  // namespace
@@ -135,7 +134,12 @@ void WgmmaTiles::Store(const Tile& tile, const Matrix& matrix) {
   // The other warps may still be multiplying the held operand, or storing another result.
   SyncStrip();
   const SharedTile own = strip.Slice(thread_.slice(plan_), plan_.blueprint.slices);
-  StoreAccumulator(tile, own, MemberAfresh() / kWarpLanes * kFragment, /*converts_fp8=*/true);
+  const Expr first_row = MemberAfresh() / kWarpLanes * kFragment;
+  if (IsFp8(own.dtype)) {
+    StoreAccumulator(tile, own, first_row, /*converts_fp8=*/true);
+  } else {
+    StoreSquares(OperandRegisters(tile, own.dtype), own, first_row, 0);
+  }
   ptx::FenceAsyncProxy();
   SyncStrip();
   const Matrix rows = BlockOf(matrix, thread_.strip(plan_) * kWarpgroupRows, kWarpgroupRows);

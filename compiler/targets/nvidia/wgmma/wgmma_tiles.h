@@ -23,7 +23,7 @@ class WgmmaTiles final : public tile::PipelinedTiles {
   tile::Tile Load(const tile::Matrix& matrix, const tile::Layout& layout) override {
     return LoadFragments(matrix, layout);
   }
-  // The result leaves through the held operand's buffer, so store it before releasing that.
+  // With no outbox the result leaves through the held operand's buffer, so release that afterwards.
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
 
   void Specialize(std::span<const Role> roles) override;
