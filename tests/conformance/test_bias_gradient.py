@@ -29,12 +29,10 @@ def options_for(pattern, *whole):
 def check_sum(backward, bias, *whole):
     """Returns the gradients and the bias for the accuracy rule to judge.
 
-    For a bias of a few numbers the plain version's error is mere luck. So that bias is judged
-    score by score, and its own gradient must be the sum of those.
+    For a sum the plain version's error is mere luck. So the bias is judged score by score, and its
+    own gradient must be the sum of those.
     """
     results = backward(bias)
-    if bias.shape[2:] != (1, 1):
-        return results, bias
     expanded = bias.expand(whole)
     each = backward(expanded)[3].double()
     error = (results[3] - each.sum_to_size(bias.shape)).abs()
@@ -60,7 +58,7 @@ def check_dense(q, k, v, bias, **options):
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_every_pattern(pattern):
     b, h, sq, sk = 3, 4, 150, 140
-    q, k, v = random_qkv(b, h, sq, sk, 32, DTYPE, hkv=2)
+    q, k, v = random_qkv(b, h, sq, sk, 16, DTYPE, hkv=2)
     options = options_for(pattern, b, h, sq, sk)
     options |= {"window": (70, 9), "kv_lengths": torch.tensor([sk, 0, 77])}
     check_dense(q, k, v, **options)
@@ -112,7 +110,8 @@ def test_what_d_bias_held_does_not_matter(pattern):
     q, k, v = random_qkv(2, 2, 70, 40, 32, DTYPE)
     options = options_for(pattern, 2, 2, 70, 40)
     out, lse = jitattn.attention(q, k, v, return_lse=True, **options)
-    fresh = jitattn.attention_backward(out, q, k, v, out, lse, grads="bias", **options)[3]
+    own = options | {"grads": "bias", "blueprint": None}
+    fresh = jitattn.attention_backward(out, q, k, v, out, lse, **own)[3]
     stale = torch.full_like(fresh, math.nan)
     jitattn._core.attention(
         q, k, v, options | {"d_out": out, "out": out, "lse": lse, "d_bias": stale}

@@ -45,9 +45,8 @@ int ConsumerRegisters(const Needs& needs, const WgmmaPlan& plan) {
   const int products = needs.intermediates * tile;
   const int rounded = products / (plan.fp8 ? 4 : 2);
   const int partial_sums = plan.fp8 ? plan.sum_chunk / 2 : 0;
-  // In a loop over items ptxas keeps several parts of a split product alive, and with a queue it
-  // spills the item.
-  const int parts = plan.sum_chunk < sums ? 40 * blueprint.persistent + 16 * blueprint.queue : 0;
+  // ptxas keeps some of a split product's parts alive, and more in a loop over items.
+  const int parts = plan.sum_chunk < sums ? (blueprint.persistent != 0 ? 40 : 16) : 0;
   // Most of a product's own loads are in flight at once.
   const int gathered = needs.gathers ? products * 3 / 4 : 0;
   return addresses_and_rows + parts + gathered + sums / 2 +
