@@ -172,7 +172,8 @@ void KernelStore::ForgetSpareCode() {
   size_t bytes = 0;
   for (const auto& [use, each] : newest_first) {
     const auto& image = each->second->image;
-    if (!image || (bytes += image->code.size()) > kMostSpareCodeBytes) code_.erase(each);
+    if (image) bytes += image->code.size();
+    if (!image || bytes > kMostSpareCodeBytes) code_.erase(each);
   }
 }
 

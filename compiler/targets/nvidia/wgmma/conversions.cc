@@ -11,19 +11,24 @@ using tile::Expr;
 void Transpose(const SharedTile& from, const SharedTile& to, const Team& team) {
   const Expr lane = tile::Primitives::Current().LaneIndex();
   const Expr warp = ptx::Broadcast(team.member / kWarpLanes);
+  // The consumers of so wide a block leave few registers for addresses.
+  const int run = to.rows > 128 && to.rows % 32 == 0 ? 32 : to.rows;
   tile::For({warp * 32, from.rows}, team.size, [&](const Expr& first) {
-    for (int column = 0; column < to.rows; column += 16) {
-      const std::vector<Expr> pairs =
-          ptx::LoadMatrices(from.Address(first + lane, 0, 0, column), true);
-      std::vector<Expr> rows;
-      for (const int half : {0, 2}) {
-        for (const int even_or_odd : {0x6420, 0x7531}) {
-          rows.push_back(ptx::PermuteBytes(pairs[half], pairs[half + 1], even_or_odd));
+    tile::For({0, to.rows}, run, [&](const Expr& start) {
+      for (int column = 0; column < run; column += 16) {
+        const Expr own = run == to.rows ? 0 : start;
+        const std::vector<Expr> pairs =
+            ptx::LoadMatrices(from.Address(first + lane, own, 0, column), true);
+        std::vector<Expr> rows;
+        for (const int half : {0, 2}) {
+          for (const int even_or_odd : {0x6420, 0x7531}) {
+            rows.push_back(ptx::PermuteBytes(pairs[half], pairs[half + 1], even_or_odd));
+          }
         }
+        ptx::StoreMatrices(
+            to.Address(own + lane % 8 * 2 + lane / 8 % 2, first + lane / 16 * 16, column), rows);
       }
-      ptx::StoreMatrices(to.Address(lane % 8 * 2 + lane / 8 % 2, first + lane / 16 * 16, column),
-                         rows);
-    }
+    });
   });
 }
 

@@ -46,7 +46,7 @@ int ConsumerRegisters(const Needs& needs, const WgmmaPlan& plan) {
   const int rounded = products / (plan.fp8 ? 4 : 2);
   const int partial_sums = plan.fp8 ? plan.sum_chunk / 2 : 0;
   // ptxas keeps some of a split product's parts alive, and more in a loop over items.
-  const int parts = plan.sum_chunk < sums ? (blueprint.persistent != 0 ? 40 : 16) : 0;
+  const int parts = plan.sum_chunk < sums ? (blueprint.persistent != 0 ? 40 : 24) : 0;
   // Most of a product's own loads are in flight at once.
   const int gathered = needs.gathers ? products * 3 / 4 : 0;
   return addresses_and_rows + parts + gathered + sums / 2 +
@@ -164,8 +164,10 @@ void WgmmaPlan::ShareOutRegisters(const Needs& needs) {
   const int pool = launch_registers * (consumers + 1);
   // The least with which ptxas does not spill the producer.
   const Ring& stream = rings.back();
-  const bool busy =
-      copiers > kWarpLanes || stream.zeroes_tail || stream.input.home == Home::kDirectory;
+  // Beside a product in parts, the consumers need them more.
+  const bool yields = sum_chunk < results[0].width && blueprint.persistent == 0;
+  const bool busy = !yields && (copiers > kWarpLanes || stream.zeroes_tail ||
+                                stream.input.home == Home::kDirectory);
   const bool widens = stream.conversion == Conversion::kWidens;
   consumer_registers = (pool - (widens ? 72 : busy ? 56 : 32)) / consumers / 8 * 8;
   producer_registers = pool - consumers * consumer_registers;
