@@ -152,8 +152,9 @@ def edit(ptx, pattern, replacement):
 
 def before_loading_v(ptx, code):
     """Puts code before the copy of a block of V, whose first key is `key`."""
-    tensor_map = re.search(r"add\.s64\s+(%rd\d+), %rd\d+, 256;", ptx)[1]
-    copy = rf"(cp\.async\.bulk\.tensor.*\[{tensor_map}, \{{%r\d+, )(%r\d+)(.*;)"
+    # The prefetch has an address of V's tensor map too.
+    addresses = "|".join(re.findall(r"add\.s64\s+(%rd\d+), %rd\d+, 256;", ptx))
+    copy = rf"(cp\.async\.bulk\.tensor.*\[(?:{addresses}), \{{%r\d+, )(%r\d+)(.*;)"
     declarations = ".reg .b32 key, count; .reg .b64 address; .reg .pred chosen;"
     return edit(ptx, copy, rf"{{ {declarations} mov.b32 key, \2; {code}\n\1key\3 }}")
 
