@@ -35,6 +35,12 @@ std::vector<Blueprint> SlicedCandidates(const Target& target, const AttentionSig
         candidates.push_back(Mma(16 * warps / slices, block_k, warps, 2, slices));
     }
   }
+  // The widest f32 may leave room for only one stage.
+  if (candidates.empty()) return candidates;
+  Blueprint least = candidates.back();
+  if (!target.WhyIllegal(NeedsOf(signature, least), least)) return candidates;
+  least.stages = 1;
+  candidates.push_back(least);
   return candidates;
 }
 

@@ -121,7 +121,7 @@ class Chooser {
     // So does a bias, for which the same candidates must serve with and without its gradient.
     const bool skips =
         problem_.modifiers != nullptr && !problem_.modifiers->bounds.rest.Is(attn::Bool(true));
-    // ptxas spills in a step of 128 queries that does any more.
+    // Without slices, ptxas spills in a step of 128 queries that does any more.
     const bool is_plain = attn::ScoreOf(problem_).Is(attn::Input::kScore) &&
                           problem_.modifiers == nullptr && problem_.causal == Causal::kNone &&
                           problem_.window_left == kNoLimit && problem_.window_right == kNoLimit &&
@@ -132,7 +132,7 @@ class Chooser {
         blueprint.fused = 1;
         blueprint.relay = relay;
         blueprint.block_k = 128;
-        const bool is_long = is_plain && Add(blueprint);
+        const bool is_long = (is_plain || slices > 1) && Add(blueprint);
         if (is_long && relay != 0) Add(With(blueprint, &Blueprint::stages, 3));
         blueprint.block_k = 64;
         if (!Add(blueprint)) continue;

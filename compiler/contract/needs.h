@@ -18,6 +18,7 @@ namespace jitattn {
 enum Summed : uint8_t { kOverColumns = 1, kOverRows = 2 };
 
 // See tile::Relay.
+inline constexpr int kRelayedRows = 16;
 inline constexpr int kRelayedColumns = 32;
 
 // A matrix that a block reads or writes.

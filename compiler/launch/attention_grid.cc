@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/contract/needs.h"
 #include "compiler/launch/scheduler.h"
 #include "support/integers.h"
 
@@ -83,7 +82,7 @@ AttentionGrid::AttentionGrid(const Attention& problem, const AttentionKernelArgs
     const auto [batch, heads, rows, columns] = Extents(problem.signature, args, Operand::kDQ);
     counters_bytes_ = RoundUp((1 + of_keys) * sizeof(int32_t), kChunk);
     totals_bytes_ = RoundUp(
-        batch * heads * rows * RoundUp<int64_t>(columns, kRelayedColumns) * sizeof(float), kChunk);
+        RelayedStrips<int64_t>(args, batch * rows).count() * kRelayedRows * RoundUp<int64_t>(columns, kRelayedColumns) * sizeof(float), kChunk);
   }
   if (blueprint.queue != 0)
     queue_bytes_ = Aligned(WorkQueue::Bytes(PlacesOf(problem, args, blueprint)));

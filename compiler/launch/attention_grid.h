@@ -1,6 +1,7 @@
 // How attention is cut into work items and launches.
 #pragma once
 
+#include "compiler/contract/needs.h"
 #include "compiler/launch/attention_args.h"
 #include "compiler/launch/bias_sums.h"
 #include "compiler/launch/block_map.h"
@@ -28,6 +29,12 @@ RowBlocks<Int> ItemsOf(const auto& dims, const AttentionSignature& signature,
           blueprint.group_rows(),
           signature.IsRagged(transposed ? Operand::kK : Operand::kQ),
           blueprint.groups()};
+}
+
+// The strips of a relay's totals, with the whole batch's queries end to end in each head.
+template <typename Int>
+RowBlocks<Int> RelayedStrips(const auto& dims, const Int& queries) {
+  return {dims.batch, dims.heads, queries, kRelayedRows, /*is_ragged=*/true};
 }
 
 // The rows of d_bias that each block zeroes.

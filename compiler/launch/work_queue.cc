@@ -10,6 +10,7 @@ namespace {
 using tile::Expr;
 using tile::kF32;
 using tile::kI32;
+using tile::kWordBytes;
 using tile::Primitives;
 using tile::Range;
 using tile::Scalar;
@@ -25,7 +26,6 @@ constexpr int kLongests = kTotals + kMostWarps;
 constexpr int kCounts = kLongests + kMostWarps;
 constexpr int kRows = kCounts + kMostThreads;
 constexpr int kRowWords = 4;
-constexpr int kWordBytes = 4;
 
 // A class spans this share of the least time that the launch can take, which bounds what the
 // disorder within it can lose. So the more items each worker has, the fewer classes there are.

@@ -29,6 +29,7 @@ inline constexpr Type kBool{Scalar::kBool};
 inline constexpr Type kI32{Scalar::kI32};
 inline constexpr Type kI64{Scalar::kI64};
 inline constexpr Type kF32{Scalar::kF32};
+inline constexpr int kWordBytes = 4;  // Of an i32 or an f32.
 
 // A scalar or a SIMD vector. Mixed operands widen to the larger integer and to the vector. Integer
 // constants fold, so code can ask whether an extent is static.

@@ -2,6 +2,27 @@
 
 namespace jitattn::tile {
 
+Tile TileKind::RowDots(const Matrix& left, const Matrix& right) {
+  const int columns = left.MostColumns();
+  const Layout layout = ProductLayout(Axis::kColumn, columns);
+  const Tile a = Load(left, layout);
+  const Tile b = Load(right, layout);
+  if (!layout.swept) {
+    return Tile::Map(
+               {a, b, Tile::Coordinates(layout, Axis::kColumn)},
+               [&](std::span<const Expr> x) { return Select(x[2] < columns, x[0] * x[1], 0.0F); })
+        .Reduce(Axis::kColumn, Reduction::kSum);
+  }
+  const auto sums = MakeVariables(layout.RegisterCount(),
+                                  Splat(Expr(0.0F), Primitives::Current().lanes_per_value()));
+  For({0, columns}, 1, [&](const Expr& column) {
+    const Registers x = a.At({column});
+    const Registers y = b.At({column});
+    for (size_t i = 0; i < sums.size(); ++i) sums[i].Set(Fma(x[i], y[i], sums[i].Get()));
+  });
+  return {layout.Without(Axis::kColumn), ValuesOf(sums)};
+}
+
 PendingSum TileKind::Into(const Accumulator& sums, PendingTile total) {
   return PendingSum([sums, total]() mutable { sums.sums_.Set(std::move(total).Await()); });
 }

@@ -67,8 +67,8 @@ class Pipe {
 };
 
 // Sums over the rows that blocks hold, and so over several blocks. Those add into f32 totals in
-// global memory, in turn, so that the order is fixed. A row of totals is a multiple of
-// kRelayedColumns long.
+// global memory, in turn, so that the order is fixed. Totals come in whole strips of kRelayedRows,
+// which a relay lays out as it likes, and a row is a multiple of kRelayedColumns long.
 class Relay {
  public:
   virtual ~Relay() = default;
@@ -122,6 +122,10 @@ class TileKind {
   virtual Tile Load(const Matrix& matrix, const Layout& layout) { return Gather(matrix, layout); }
   // Writes only the elements that the matrix has. A tile without its column axis fills column 0.
   virtual void Store(const Tile& tile, const Matrix& matrix) { Scatter(tile, matrix); }
+
+  // Each row of `left` times the same row of `right`, both along Axis::kColumn. Where the dtype
+  // leaves room to tell, it is rounded as Multiply would round it, so that the two cancel.
+  virtual Tile RowDots(const Matrix& left, const Matrix& right);
 
   Accumulator NewAccumulator(Axis axis, int extent) const {
     return Accumulator(ProductLayout(axis, extent));

@@ -77,9 +77,6 @@ def test_long_fp8_sum_stays_accurate():
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 def test_one_causal_query_in_both_alignments(dtype):
     q, k, v = random_qkv(1, 2, 1, 50, 64, dtype)
-    if dtype == "f32" and jitattn.explain(q, k, v)["routine"] == "mma":
-        # Two TF32 numbers hold all but the last bit.
-        v = (v.view(torch.int32) & -2).view(v.dtype)
     assert torch.equal(check(q, k, v, causal="top_left"), v[:, :, :1])
     assert torch.equal(check(q, k, v, causal="bottom_right"), jitattn.attention(q, k, v))
 
@@ -98,11 +95,9 @@ def through_attention(values, out_dtype):
     v = values.view(-1, 1, 1, 256)
     zeros = torch.zeros(len(v), 1, 1, 1)
     q = zeros if v.itemsize == 1 else zeros.to(v.dtype)
-    # A CPU's bf16 dot instructions flush subnormals; test_pairs.py holds them to that. And split
-    # TF32 drops the last bit, by which these values of f32 differ from a tie.
-    lossy = "routine=mma" if v.dtype == torch.float32 else "pairs"
+    # A CPU's bf16 dot instructions flush subnormals; test_pairs.py holds them to that.
     usual = jitattn.blueprints(q, q, v, out_dtype=out_dtype)
-    first = next(text for text in usual if "pairs" not in text and lossy not in text)
+    first = next(text for text in usual if "pairs" not in text)
     options = {} if first == usual[0] else {"blueprint": first}
     return jitattn.attention(q, q, v, out_dtype=out_dtype, **options).flatten()
 

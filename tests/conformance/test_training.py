@@ -143,6 +143,14 @@ def test_huge_products(scale):
     assert_weights_sum_to_one(q, k, v, lambda listed: listed[0], scale=scale)
 
 
+@pytest.mark.parametrize(("keys", "scale"), [(1, None), (1, 4.0), (75, 4.0)])
+def test_f32_with_one_key_or_sharp_scores(keys, scale):
+    for seed in range(8):
+        q, k, v = random_qkv(1, 1, 70, keys, 16, seed=seed)
+        d_out = random_qkv(1, 1, 70, keys, 16, seed=seed + 100)[0]
+        check_gradients(d_out, q, k, v, scale=scale)
+
+
 def test_a_large_lse_over_more_keys_than_the_call_has_still_stands():
     torch.manual_seed(0)
     q, k, v = random_qkv(1, 1, 3, 200, 32, "f32")

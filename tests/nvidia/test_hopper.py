@@ -7,6 +7,7 @@ import torch
 from inspection import HEAD_DIMS, command, explain, large, last_counters, resources
 from reference import DTYPES, check, random_qkv
 from simulator.calibration import calibrated_forms, normalized_form
+from simulator.simulated_gpu import forms_of
 
 import jitattn
 
@@ -46,6 +47,24 @@ def test_chosen_kernel_is_right_and_uses_calibrated_forms(d, causal, dtype):
     forms = {normalized_form(each["form"]) for each in last_counters()["instructions"]}
     risky = {form for form in forms if form.startswith(RISKY)}
     assert len(risky) >= 12
+    assert risky <= calibrated_forms()
+
+
+@pytest.mark.parametrize(
+    ("options", "own_form"),
+    [
+        ("op=backward,d=128,cu_seqlens_q=1,cu_seqlens_k=1", "red."),
+        ("op=backward,d=192,dv=128", "red."),
+        ("d=128,page_size=16", "cp.async.mbarrier"),
+        ("d=128,page_size=16,k_dtype=e4m3,v_dtype=e4m3", "cvt.rn.f16x2.e4m3x2"),
+    ],
+)
+def test_backward_and_paged_kernels_have_only_calibrated_forms(options, own_form):
+    """They take several launches, so this reads their text."""
+    problem = f"--problem=b=4,h=16,sq=4096,dtype=bf16,causal=1,{options}"
+    forms = map(normalized_form, forms_of(command("dump", problem, "--target=sm_90a")))
+    risky = {form for form in forms if form.startswith((*RISKY, own_form))}
+    assert all(any(form.startswith(each) for form in risky) for each in ("wgmma", own_form))
     assert risky <= calibrated_forms()
 
 

@@ -93,7 +93,7 @@ def test_ptx_assembles_as_it_is(tmp_path, target, options):
         ("d=128,dtype=f16", "mma", "most capable"),
         ("d=128,dtype=f32", "mma", "most capable"),
         ("d=128,dtype=f32,precision=fast", "mma", "most capable"),
-        ("d=576,dtype=f32", "unit", "shared memory"),
+        ("d=576,dtype=f32", "mma", "most capable"),
     ],
 )
 def test_explain_says_which_routine_and_why(problem, routine, why):

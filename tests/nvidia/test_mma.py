@@ -15,17 +15,16 @@ from simulator.calibration import calibrated_forms
 import jitattn
 
 
-def sliced(slices, strips=2, bk=16):
-    return f"routine=mma,bq={16 * strips},bk={bk},warps={slices * strips},stages=2,slices={slices}"
+def sliced(slices, strips=2, bk=16, stages=2):
+    sizes = f"bq={16 * strips},bk={bk},warps={slices * strips}"
+    return f"routine=mma,{sizes},stages={stages},slices={slices}"
 
 
-@pytest.mark.parametrize("op", ["attention", "backward"])
-@pytest.mark.parametrize(
-    ("target", "dtype", "widest"),
-    [("sm_80", "f16", 576), ("sm_80", "f32", 512), ("sm_86", "f16", 576), ("sm_90a", "f32", 576)],
-)
-def test_no_head_dim_falls_to_unit(target, dtype, widest, op):
-    for d in (1, 136, 200, 264, 328, 392, 456, widest):
+@pytest.mark.parametrize("op", ["attention", "backward", "attention,batch_invariant=1"])
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_86"])
+def test_no_head_dim_falls_to_unit(target, dtype, op):
+    for d in (1, 136, 200, 264, 328, 392, 456, 576):
         problem = f"{large(d, 1, dtype)},op={op}"
         assert explain(target, problem)["routine"] == "mma", problem
 
@@ -36,6 +35,7 @@ def test_no_head_dim_falls_to_unit(target, dtype, widest, op):
         ("sm_80", "op=backward,dtype=bf16,d=192,dv=128"),
         ("sm_80", "op=backward,dtype=bf16,d=256"),
         ("sm_80", "op=backward,dtype=f32,d=128"),
+        ("sm_80", "dtype=f32,d=96"),
         ("sm_80", "dtype=f32,d=128"),
         ("sm_80", "dtype=bf16,d=320"),
         ("sm_90a", "op=backward,dtype=bf16,d=576"),
@@ -55,6 +55,7 @@ def test_chosen_kernel_has_no_spills(target, problem):
         ("f16", 200, 264, sliced(4) + ",fused=1"),
         ("f16", 571, 9, sliced(8, strips=1)),
         ("f32", 40, 72, sliced(2) + ",fused=1"),
+        ("f32", 570, 400, sliced(8, strips=1, stages=1)),
     ],
 )
 def test_slices_in_both_passes(dtype, d, dv, blueprint):
@@ -99,8 +100,8 @@ def test_batch_invariance_fixes_the_slices():
         jitattn.attention(q, k, v, batch_invariant=True, blueprint=sliced(2, bk=64))
 
 
-@pytest.mark.parametrize(("precision", "products"), [("default", 3), ("fast", 1)])
-def test_f32_takes_three_products_or_one(precision, products):
+@pytest.mark.parametrize(("precision", "products"), [("default", 3.5), ("fast", 1)])
+def test_f32_takes_three_products_for_k_and_four_for_v_or_else_one(precision, products):
     check(*random_qkv(1, 1, 64, 128, 64), precision=precision, blueprint=sliced(1, bk=32))
     counters = last_counters()
     assert counters["classes"]["matrix"] == products * 64 * 128 * 128 // (16 * 8 * 8)
@@ -113,6 +114,23 @@ def test_f32_takes_three_products_or_one(precision, products):
 def test_f32_with_short_heads_and_sharp_scores(d):
     for seed in range(6):
         check(*random_qkv(1, 1, 40, 75, d, seed=seed), scale=16 / d**0.5, blueprint=sliced(1))
+
+
+@pytest.mark.parametrize(
+    ("d", "dv", "forward", "backward"),
+    [(20, 8, sliced(1), sliced(1) + ",fused=1"), (150, 72, sliced(2), sliced(8, strips=1))],
+)
+def test_f32_passes_cancel_exactly_for_one_key_whatever_their_slices(d, dv, forward, backward):
+    q, k, v = random_qkv(1, 2, 40, 40, d, dv=dv)
+    d_out = random_qkv(1, 2, 40, 40, dv, seed=1)[0]
+    options = {"window": (0, 0), "scale": 0.7}
+    out, lse = jitattn.attention(q, k, v, return_lse=True, blueprint=forward, **options)
+    assert torch.equal(out, v)
+    gradients = jitattn.attention_backward(d_out, q, k, v, out, lse, blueprint=backward, **options)
+    assert not gradients[0].any()
+    assert not gradients[1].any()
+    # A weight that is not exactly 1 would move these by more.
+    torch.testing.assert_close(gradients[2], d_out, rtol=2.0**-23, atol=0)
 
 
 def test_a_long_f32_sum_does_not_drift():
@@ -164,7 +182,7 @@ for _ in range(2):
 @pytest.mark.parametrize(
     ("target", "expected"),
     [
-        ("sm_86", [("d=576", "mma is illegal: it needs")]),
+        ("sm_86", []),
         ("gfx942", [("d=576", "mfma is illegal"), ("op=matmul", "mfma is illegal")]),
     ],
 )

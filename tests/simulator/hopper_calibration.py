@@ -168,6 +168,23 @@ class BoxCopy:
         return 0 if np.array_equal(gpu.download(target), wanted) else np.inf
 
 
+@dataclasses.dataclass(frozen=True)
+class WordCopy:
+    count: int = 512
+    present: int = 301
+
+    def kernel(self) -> Kernel:
+        return hopper_kernels.copy_words(self.count)
+
+    def error(self, gpu: Simulator, edit=str) -> float:
+        """0 if every element is right, and otherwise infinite."""
+        source = np.arange(1, 3 * self.present, dtype=np.int32)
+        target = gpu.empty((self.count,), np.int32)
+        launch(gpu, self.kernel(), edit, [1], [gpu.upload(source), target, np.int32(self.present)])
+        wanted = np.pad(source[::3], (0, self.count - self.present))
+        return 0 if np.array_equal(gpu.download(target), wanted) else np.inf
+
+
 # The contiguous axis of a box sets its swizzle.
 HOPPER_CASES = (
     TensorMatmul("fp16", "fp16", columns=256),
@@ -190,5 +207,6 @@ HOPPER_CASES = (
     OverlappedAttention("fp16"),
     Transpose(8),
     Transpose(32),
+    WordCopy(),
     *(BoxCopy(rank) for rank in range(1, 6)),
 )

@@ -148,6 +148,21 @@ def _transpose(source, target, ROWS: gl.constexpr, COLUMNS: gl.constexpr):
     tma.store_wait(0)
 
 
+@gluon.jit
+def _copy_words(source, target, present, COUNT: gl.constexpr):
+    """Each thread reads words that other warps have copied."""
+    striped: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
+    blocked: gl.constexpr = gl.BlockedLayout([4], [32], [4], [0])
+    words = gl.allocate_shared_memory(gl.int32, [COUNT], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    landed = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    mbarrier.init(landed, count=128)
+    at = gl.arange(0, COUNT, striped)
+    async_copy.async_load(words, source + 3 * at, at < present)
+    async_copy.mbarrier_arrive(landed, increment_count=False)
+    mbarrier.wait(landed, 0)
+    gl.store(target + gl.arange(0, COUNT, blocked), words.load(blocked))
+
+
 @triton.jit
 def _copy_box(source, target, FROM: tl.constexpr, TO: tl.constexpr):
     target.store(TO, source.load(FROM))
@@ -218,6 +233,13 @@ def transpose(columns: int) -> Kernel:
     signature = {"source": "*fp16", "target": descriptor_type("fp16", columns, TILE, swizzle=128)}
     constants = {"ROWS": TILE, "COLUMNS": columns}
     return compile_kernel(_transpose, signature, constants, ["source"], 90, num_warps=4)
+
+
+@functools.cache
+def copy_words(count: int) -> Kernel:
+    """Takes every third word by cp.async, which arrives on an mbarrier; zeros from `present` on."""
+    signature = {"source": "*i32", "target": "*i32", "present": "i32"}
+    return compile_kernel(_copy_words, signature, {"COUNT": count}, (), 90, num_warps=4)
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from simulator.hopper_calibration import (
     SpecializedMatmul,
     TensorAttention,
     TensorMatmul,
+    WordCopy,
     swizzles_of,
 )
 from simulator.kernel_runs import replacing
@@ -107,6 +108,7 @@ BUGS = {
         replacing(MBARRIER_WAIT, NO_WAIT),
         r"unfinished-copy: read during a copy .*cp\.async\.bulk.*\n.*wgmma",
     ),
+    "no wait for copied words": (WordCopy(), replacing(MBARRIER_WAIT, NO_WAIT), "unfinished-copy"),
     "no wait for the values": (
         ATTENTION,
         replacing(MBARRIER_WAIT, NO_WAIT, 2),

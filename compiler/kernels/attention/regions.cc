@@ -248,8 +248,10 @@ Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
   const Range covered = padded ? Range{0, layout_.Span(Axis::kStream)} : block.keys;
   const Range seen_by_all =
       Band(extent.queries.end - 1, extent.queries.begin).RelativeTo(block.first);
+  const Expr starts_early =
+      bounds_.lower.empty() ? tile::Bool(false) : covered.begin < seen_by_all.begin;
   const Expr partial = bounds_.given.Is(yes) || padded
-                           ? (covered.begin < seen_by_all.begin) | (covered.end > seen_by_all.end) |
+                           ? starts_early | (covered.end > seen_by_all.end) |
                                  Not(sparsity_.Of(extent).must)
                            : tile::Bool(true);
   const Tiles operands = LoadOperands(bounds_.given, block);

@@ -92,9 +92,10 @@ Matrix Sequence::MapRow(const Expr& head, const Expr& query) const {
 Sequence::Side Sequence::SideOf(bool keys) const {
   const Expr room = Cast(keys ? arguments_->keys : arguments_->queries, tile::Scalar::kI64);
   const Expr& count = keys ? key_count : query_count;
+  const Expr place = Select(padding_, arguments_->batch, batch);
   if (!arguments_->Has(keys ? Operand::kKOffsets : Operand::kQOffsets))
-    return {batch * room, arguments_->batch * room, count};
-  return {Cast((keys ? keys_ : queries_).tokens.begin, tile::Scalar::kI64), room, count};
+    return {batch * room, arguments_->batch * room, count, place};
+  return {Cast((keys ? keys_ : queries_).tokens.begin, tile::Scalar::kI64), room, count, place};
 }
 
 Matrix Sequence::Pages(Operand operand, const Expr& head) const {

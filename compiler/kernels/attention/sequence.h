@@ -26,6 +26,7 @@ class Sequence {
     tile::Expr first;  // This and the next are i64s.
     tile::Expr of_the_batch;
     tile::Expr count;
+    tile::Expr place;  // Among the sequences.
   };
   Side SideOf(bool keys) const;
 

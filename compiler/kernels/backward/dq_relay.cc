@@ -22,7 +22,9 @@ Matrix Totals(const Arguments& arguments, const WorkItem& item) {
                    .columns = {0, columns},
                    .row_stride = columns,
                    .column_stride = 1};
-  return all.Row(item.HeadOf(0) * queries.of_the_batch + queries.first);
+  const auto strips = RelayedStrips<Expr>(arguments, queries.of_the_batch);
+  const Expr slot = strips.FirstSlot(queries.place, queries.first);
+  return all.Row(strips.IndexOf(0, item.HeadOf(0), slot) * kRelayedRows);
 }
 
 Expr CounterOf(const Arguments& arguments, const Expr& index) {
@@ -71,7 +73,8 @@ Expr DqRelay::TakeItem(const KernelContext& context, tile::Relay& relay) {
   const Expr first_head = ticket / items.slots / given.section * given.section;
   const Expr heads = Min(given.section, items.heads * items.entries - first_head);
   const Expr rank = ticket - first_head * items.slots;
-  return (first_head + rank % heads) * items.slots + rank / heads;
+  // The heads count on through the batch.
+  return items.IndexOf(0, first_head + rank % heads, rank / heads);
 }
 
 void DqRelay::ForEachStep(const Visit& visit) const {

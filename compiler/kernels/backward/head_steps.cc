@@ -18,6 +18,12 @@ bool ScalesSums(const Arguments& arguments) {
   return ScalesLate() && !arguments.Has(Operand::kQScale);
 }
 
+// A hidden score's slope may be anything.
+Tile Sloped(const Tile& tile, const Tile& weights, const Tile& slope) {
+  return Tile::Map({tile, weights, slope},
+                   [](Values x) { return Select(x[1] == 0.0F, 0.0F, x[0] * x[2]); });
+}
+
 }  // namespace
 
 HeadSteps::HeadSteps(const KernelContext& context, const attn::MaskBounds& mask,
@@ -93,7 +99,8 @@ HeadSteps::Weighed HeadSteps::Weigh(const Tile& products, const KeyBlock& block,
   Mark(phases::kSoftmax);
   const Tile weights = Reweigh(scaled, statistics, arguments_.signature().fast);
   weights.Keep();
-  return {weights, slope};
+  if (!slope || d_bias_) return {.weights = weights, .slope = slope};
+  return {.weights = weights, .sloped_weights = Sloped(weights, weights, *slope)};
 }
 
 Tile HeadSteps::ForValues(const Weighed& weighed, const KeyBlock& block) const {
@@ -107,14 +114,10 @@ Tile HeadSteps::ForScores(const Weighed& weighed, const Tile& products, const Ke
   const Tile of_weights = AfterDropout(products, block);
   Mark(phases::kDS);
   Tile gradient =
-      Tile::Map({of_weights, weighed.weights, statistics.of(Statistic::kMinusDelta)},
+      Tile::Map({of_weights, weighed.sloped_weights.value_or(weighed.weights), statistics.of(Statistic::kMinusDelta)},
                 [gain = output_scale_](Values x) { return Fma(x[0], gain, x[2]) * x[1]; });
   if (d_bias_) d_bias_->Add(gradient, block);
-  if (weighed.slope) {
-    // A hidden score's slope may be anything.
-    gradient = Tile::Map({gradient, weighed.weights, *weighed.slope},
-                         [](Values x) { return Select(x[1] == 0.0F, 0.0F, x[0] * x[2]); });
-  }
+  if (weighed.slope) gradient = Sloped(gradient, weighed.weights, *weighed.slope);
   Mark(item_.transposed() ? phases::kDK : phases::kDQ);
   return (ScalesSums(arguments_) ? gradient : gradient * score_scale_).Replacing(weighed.weights);
 }

@@ -39,7 +39,10 @@ class HeadSteps {
 
   struct Weighed {
     tile::Tile weights;
-    std::optional<tile::Tile> slope;  // Of the score's modifiers.
+    // The slope of the score's modifiers. It joins the weights at once, to take fewer registers,
+    // unless the bias's gradient has to be found without it.
+    std::optional<tile::Tile> sloped_weights;
+    std::optional<tile::Tile> slope;
   };
   Weighed Weigh(const tile::Tile& products, const KeyBlock& block,
                 const RowStatistics& statistics) const;

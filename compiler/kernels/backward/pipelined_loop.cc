@@ -106,6 +106,10 @@ class PipelinedLoop {
     Mark(phases::kQK);
     const RowStatistics statistics = Statistics(steps, scored, block);
     const HeadSteps::Weighed weighed = steps.Weigh(std::move(scores).Await(), block, statistics);
+    // Beside two more tiles, the weights fit only once they are rounded.
+    std::optional<Tile> for_values;
+    if (sums.of_values && weighed.sloped_weights)
+      for_values = tiles_.AsOperand(steps.ForValues(weighed, block));
     std::optional<Tile> for_scores;
     if (of_weights) {
       Mark(phases::kDP);
@@ -115,8 +119,10 @@ class PipelinedLoop {
     }
 
     std::optional<PendingSum> of_values;
-    if (sums.of_values)
-      of_values = tiles_.MultiplyInto(*sums.of_values, steps.ForValues(weighed, block), valued);
+    if (sums.of_values) {
+      if (!for_values) for_values = steps.ForValues(weighed, block);
+      of_values = tiles_.MultiplyInto(*sums.of_values, *for_values, valued);
+    }
     Mark(phases::kDQ);
     std::optional<PendingTile> of_queries;
     if (relay_) of_queries = tiles_.relay().Multiply(*for_scores, held.scorer);

@@ -16,28 +16,10 @@ using tile::Matrix;
 using tile::Tile;
 using Values = std::span<const Expr>;
 
-Tile RowDots(const Tile& a, const Tile& b, const Expr& columns) {
-  const tile::Layout& layout = a.layout();
-  if (!layout.swept) {
-    return Tile::Map({a, b, Tile::Coordinates(layout, Axis::kColumn)},
-                     [&](Values x) { return Select(x[2] < columns, x[0] * x[1], 0.0F); })
-        .Reduce(Axis::kColumn, tile::Reduction::kSum);
-  }
-  // In the order of a product's own sums, so that they cancel exactly for a row with one key.
-  const auto sums = MakeVariables(layout.RegisterCount(),
-                                  Splat(Expr(0.0F), tile::Primitives::Current().lanes_per_value()));
-  tile::For({0, columns}, 1, [&](const Expr& column) {
-    const tile::Registers left = a.At({column});
-    const tile::Registers right = b.At({column});
-    for (size_t i = 0; i < sums.size(); ++i) sums[i].Set(Fma(left[i], right[i], sums[i].Get()));
-  });
-  return {layout.Without(Axis::kColumn), ValuesOf(sums)};
-}
-
 // Whether an LSE's rounding, which every weight of its row would inherit, could show in a gradient.
 Expr IsCoarse(const Expr& lse, const AttentionSignature& signature) {
   const bool narrow = SizeOf(signature.operands[Operand::kQ].dtype) < 4;
-  return (Abs(lse) > (narrow ? 1024.0F : 64.0F)) & (Abs(lse) < tile::kInfinity);
+  return (Abs(lse) > (narrow ? 1024.0F : 16.0F)) & (Abs(lse) < tile::kInfinity);
 }
 
 constexpr float kLog2e = std::numbers::log2e_v<float>;
@@ -80,8 +62,7 @@ Expr TakesRecount(const Expr& given, const Expr& recounted, const AttentionSigna
 void WriteWarpsStatistics(const Arguments& arguments, const WorkItem& item, const RowState& rows) {
   Mark(phases::kStatistics);
   tile::TileKind& tiles = tile::Primitives::Current().tiles();
-  const int columns = arguments.signature().value_dim;
-  const tile::Layout layout = tiles.ProductLayout(Axis::kColumn, columns);
+  const tile::Layout layout = tiles.ProductLayout(Axis::kColumn, arguments.signature().value_dim);
   const auto of_rows = [&](Operand operand) {
     return Gather(item.QueryRows(operand), layout.Without(Axis::kColumn));
   };
@@ -113,8 +94,7 @@ void WriteWarpsStatistics(const Arguments& arguments, const WorkItem& item, cons
   const Tile minus_log2_sum = 0.0F - log2_sum;
   write(Statistic::kMinusLog2Sum, minus_log2_sum);
 
-  const Tile d_out = tiles.Load(item.QueryRows(Operand::kDOut), layout);
-  Tile deltas = RowDots(d_out, tiles.Load(item.QueryRows(Operand::kOut), layout), columns);
+  Tile deltas = tiles.RowDots(item.QueryRows(Operand::kDOut), item.QueryRows(Operand::kOut));
   if (arguments.Has(Operand::kDLse)) deltas = deltas - of_rows(Operand::kDLse);
   const auto unless_empty = [&](const Tile& tile) {
     return Tile::Map({tile, lse},

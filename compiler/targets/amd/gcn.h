@@ -18,7 +18,7 @@ using tile::Registers;
 
 inline constexpr int kConstantSpace = 4;
 inline constexpr int kPrivateSpace = 5;
-inline constexpr int kWordBytes = 4;
+using tile::kWordBytes;
 inline constexpr int kChunkWords = kChunkBytes / kWordBytes;
 
 // llvm.amdgcn.NAME

@@ -114,8 +114,9 @@ void StoreReleasing(const Expr& address, const Expr& value) {
   Emit("st.release.gpu.global.b32 [$0], $1;", {}, {address, value});
 }
 
-void AddPair(const Expr& address, const Expr& low, const Expr& high) {
-  Emit("red.global.gpu.relaxed.add.v2.f32 [$0], {$1, $2};", {}, {address, low, high});
+void AddChunk(const Expr& address, std::span<const Expr, 4> values) {
+  Emit("red.global.gpu.relaxed.add.v4.f32 [$0], {$1, $2, $3, $4};", {},
+       {address, values[0], values[1], values[2], values[3]});
 }
 
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers) {

@@ -49,8 +49,8 @@ Expr PointerFrom(const Expr& low, const Expr& high);
 // These work on global memory, for the whole device.
 Expr LoadAcquiring(const Expr& address);
 void StoreReleasing(const Expr& address, const Expr& value);
-// Adds two f32, each atomically.
-void AddPair(const Expr& address, const Expr& low, const Expr& high);
+// Adds four f32, each atomically.
+void AddChunk(const Expr& address, std::span<const Expr, 4> values);
 
 // The inverse of LoadMatrices.
 void StoreMatrices(const Expr& address, const std::vector<Expr>& registers);

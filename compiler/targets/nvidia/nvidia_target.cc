@@ -80,6 +80,8 @@ std::vector<Blueprint> NvidiaTarget::SmallestMatrixRoutines() const {
                           .stages = 2,
                           .slices = slices});
   }
+  blueprints.push_back(blueprints.back());
+  blueprints.back().stages = 1;
   return blueprints;
 }
 

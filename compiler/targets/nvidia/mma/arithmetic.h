@@ -14,13 +14,21 @@ inline constexpr int kDepthBytes = 32;  // Of each side of one instruction.
 struct Arithmetic {
   DType left;    // As the instruction takes it. f32 stands for TF32.
   DType staged;  // The stream, in shared memory.
-  // An f32 is split in two, and takes three products.
-  bool splits = false;
-  bool keeps_every_bit = false;  // Or in three, and takes six.
+  // Into how many TF32 numbers each side's f32 is split. Two hold all but its last bit.
+  enum class Split : uint8_t {
+    kNone,
+    kInTwo,         // Three products.
+    kRightInThree,  // Four, so that a left side of 1 gives the right side back.
+    kInThree,       // Six.
+  };
+  Split split = Split::kNone;
+  // The sides have changed places since an earlier pass, whose bits the product must still give.
+  bool swapped = false;
   bool converts_fp8 = false;     // The chip has an instruction for that.
   // The warps of a strip take the stream's columns in turn, a granule at a time.
   int slices = 1;
 
+  bool splits() const { return split != Split::kNone; }
   // Whether the stream's bytes become f16 in registers.
   bool widens() const { return IsFp8(staged) && !IsFp8(left); }
   DType right() const { return widens() ? left : staged; }
@@ -41,8 +49,17 @@ struct Side {
   std::function<tile::Registers(int strip, int step)> fragment;
 };
 
+// The sum of `count` terms, pairwise, with the even ones apart from the odd ones. So it has the same
+// bits if 2, 4 or 8 slices take the terms in turn, and their sums are added in this way too.
+// `add` returns a term plus the sum so far, if there is one.
+using AddTerm = std::function<tile::Registers(int, const std::optional<tile::Registers>&)>;
+tile::Registers SumAsSlicesWould(int count, int slices, const AddTerm& add);
+
 // addend + left x right, with eight registers for each square of 16 x 16, row of squares by row.
 tile::Registers MultiplySides(const Arithmetic& arithmetic, const Side& left, const Side& right,
                               const std::optional<tile::Registers>& addend);
+// The same, for this slice's part of a sum over the stream's columns.
+tile::Registers MultiplyOverColumns(const Arithmetic& arithmetic, const Side& left,
+                                    const Side& right);
 
 }  // namespace jitattn::nvidia

@@ -42,9 +42,13 @@ void CopyRing::Fetch(const Expr& first_row, const Expr& offset) const {
 }
 
 std::vector<Matrix> CopyRing::Acquire(const Expr& first_row) {
-  ptx::WaitForCopies(shape_.stages - 2);
+  ptx::WaitForCopies(std::max(shape_.stages - 2, 0));
   ptx::SyncBlock();
   Fetch(stream_.Ahead(first_row, shape_.stages - 1), free_.Get());
+  if (shape_.stages == 1) {
+    ptx::WaitForCopies(0);
+    ptx::SyncBlock();
+  }
 
   const Expr offset = next_.Get();
   free_.Set(offset);

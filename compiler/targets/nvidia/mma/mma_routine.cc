@@ -20,18 +20,24 @@ DType WideDType(const Needs& needs) {
   return IsFp8(needs.left_side().dtype()) ? DType::kF16 : needs.left_side().dtype();
 }
 
+Arithmetic::Split SplitFor(const MatrixNeed& stream, const Needs& needs) {
+  using enum Arithmetic::Split;
+  if (WideDType(needs) != DType::kF32 || needs.coarse) return kNone;
+  if (needs.streams_left_side()) return kInTwo;
+  if (stream.summed == kOverRows) return stream.dtype() == DType::kF32 ? kRightInThree : kInTwo;
+  // A plain sum of so few terms is hardly rounded, so it would not hide a lost bit.
+  constexpr int kFewTerms = 32;
+  return stream.width <= kFewTerms ? kInThree : kInTwo;
+}
+
 Arithmetic ArithmeticFor(const MatrixNeed& stream, const Needs& needs, const Blueprint& blueprint,
                          const Chip& chip) {
   const DType wide = WideDType(needs);
   Arithmetic arithmetic{.left = wide,
                         .staged = wide,
-                        .splits = wide == DType::kF32 && !needs.coarse,
+                        .split = SplitFor(stream, needs),
                         .converts_fp8 = chip.converts_fp8(),
                         .slices = blueprint.slices};
-  // A plain sum of so few terms is hardly rounded, so it would not hide a lost bit.
-  constexpr int kFewTerms = 32;
-  arithmetic.keeps_every_bit =
-      arithmetic.splits && (stream.summed & kOverColumns) != 0 && stream.width <= kFewTerms;
   if (wide == DType::kF32 || !IsOwnFp8(stream.dtype())) return arithmetic;
   arithmetic.staged = stream.dtype();
   const DType narrow = stream.summed == kOverRows ? DType::kE4M3 : needs.left_side().dtype();
@@ -80,6 +86,7 @@ MmaPlan PlanFor(const Needs& needs, const Blueprint& blueprint, const Chip& chip
                .nested = nested,
                .stages_output = needs.aligned && std::ranges::all_of(needs.results, can_be_staged),
                .stage_bytes = buffer(0).bytes() + (nested ? 0 : buffer(1).bytes())};
+  for (const MatrixNeed& operand : needs.held) plan.held_names.push_back(operand.name);
   plan.ring_bytes = RingBytes(needs, blueprint, plan);
   return plan;
 }
@@ -97,9 +104,9 @@ int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& pla
   constexpr int kOverlappingRuns = 48;
   const auto& [first, last] = plan.streams;
   const int squares = blueprint.warp_rows() / kFragment * (blueprint.block_k / kFragment);
-  const int splitting = first.splits ? kSplitFragments + (squares - 1) * kOverlappingRuns : 0;
+  const int splitting = first.splits() ? kSplitFragments + (squares - 1) * kOverlappingRuns : 0;
   // For each strip of 16 rows.
-  int strip = first.splits ? kSplitFragments : 0;
+  int strip = first.splits() ? kSplitFragments : 0;
   for (const MatrixNeed& operand : needs.held)
     strip += first.Padded(operand.width) / blueprint.slices * SizeOf(first.left) / 8;
   for (const int width : needs.sums) strip += last.Padded(width) / blueprint.slices / 2;
@@ -134,8 +141,9 @@ std::optional<std::string> MmaRoutine::WhyIllegal(const Needs& needs,
     return "bq / warps and bk must be multiples of 16";
   }
   if (blueprint.block_n % kFragment != 0) return "bn must be a multiple of 16";
-  if (blueprint.stages < 2 || blueprint.unroll != 1)
-    return "it takes unroll=1 and at least 2 stages";
+  const int least_stages = needs.streams_left_side() ? 2 : 1;
+  if (blueprint.stages < least_stages || blueprint.unroll != 1)
+    return Format("it takes unroll=1, and stages={} or more", least_stages);
   if (!std::has_single_bit(static_cast<unsigned>(blueprint.slices)))
     return "slices must be a power of two";
   if (blueprint.slices > 1 && blueprint.warps / blueprint.slices > Strip::kMostThatExchange)

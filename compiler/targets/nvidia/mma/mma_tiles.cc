@@ -82,6 +82,29 @@ void MmaTiles::Store(const Tile& tile, const Matrix& matrix) {
   buffer.Drain(StripRows(matrix), strip_.team(ptx::LaneAfresh()));
 }
 
+// The diagonal of left x right^T, a square at a time.
+Tile MmaTiles::RowDots(const Matrix& left, const Matrix& right) {
+  const Arithmetic& arithmetic = ArithmeticOf(Axis::kColumn);
+  if (!arithmetic.splits()) return TileKind::RowDots(left, right);
+  const tile::Layout layout = ProductLayout(Axis::kColumn, left.MostColumns());
+  const Expr lane = Primitives::Current().LaneIndex();
+  const Expr row = lane / 4;
+  Registers dots;
+  for (int fragment = 0; fragment < fragments_; ++fragment) {
+    const auto side = [&](const Matrix& matrix, bool is_left) {
+      const Expr first = Tile::Origin(layout, Axis::kRow) + fragment * kFragment;
+      return FloatsFromGlobal(arithmetic, matrix, first, strip_.slice(), is_left);
+    };
+    const Registers square = MultiplyOverColumns(arithmetic, side(left, true), side(right, false));
+    // Rows r and r + 8 meet their own columns in lane r / 2 of their quad.
+    for (const int even : {0, 6}) {
+      dots.push_back(
+          ptx::Shuffle(Select(row % 2 == 0, square[even], square[even + 1]), row * 4 + row / 2));
+    }
+  }
+  return {layout.Without(Axis::kColumn), strip_.SumOfSlices(dots)};
+}
+
 std::unique_ptr<tile::Channel> MmaTiles::Open(const tile::Stream& stream) {
   tile::Stream staged = stream;
   staged.nested = plan_.nested;
@@ -98,7 +121,8 @@ void MmaTiles::Settle() {
 
 tile::PendingTile MmaTiles::Mma(const Tile& left, const Matrix& right,
                                 const std::optional<Tile>& addend) {
-  const Arithmetic& arithmetic = ArithmeticOf(right.column_axis);
+  Arithmetic arithmetic = ArithmeticOf(right.column_axis);
+  arithmetic.swapped = std::ranges::count(plan_.held_names, right.name) > 0;
   const SharedTile staged = arithmetic.Staging(right.data, right, blueprint_.block_k);
   if (left.layout().Has(right.row_axis)) {
     const Tile weights = plan_.weight_gain == 1 ? left : left * plan_.weight_gain;
@@ -108,8 +132,8 @@ tile::PendingTile MmaTiles::Mma(const Tile& left, const Matrix& right,
                               addend ? std::optional(addend->At()) : std::nullopt));
   }
   const Registers held = left.At();
-  const Registers part = MultiplySides(arithmetic, HeldSide(arithmetic, held, fragments_),
-                                       RightSide(arithmetic, staged, Depth::kColumns), {});
+  const Registers part = MultiplyOverColumns(arithmetic, HeldSide(arithmetic, held, fragments_),
+                                       RightSide(arithmetic, staged, Depth::kColumns));
   const Tile product(ProductLayout(right.row_axis, staged.rows),
                      strip_.SumOfSlices(Unscaled(held, fragments_, part)));
   return addend ? *addend + product : product;

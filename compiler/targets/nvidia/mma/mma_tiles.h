@@ -23,6 +23,7 @@ struct MmaPlan {
   bool stages_output;
   int stage_bytes;
   int ring_bytes;  // With all that passes through it. The slices' exchange comes next.
+  std::vector<std::string_view> held_names;  // A pass that streams one of these has swapped sides.
 };
 
 // Tiles held as the fragments of mma.sync, 16 rows by 16 of the other axis at a time.
@@ -48,6 +49,7 @@ class MmaTiles final : public tile::SequentialTiles {
     return LoadFragments(matrix, layout);
   }
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
+  tile::Tile RowDots(const tile::Matrix& left, const tile::Matrix& right) override;
   std::unique_ptr<tile::Channel> Open(const tile::Stream& stream) override;
   void Settle() override;
   tile::PendingTile Mma(const tile::Tile& left, const tile::Matrix& right,

@@ -243,6 +243,26 @@ Side AccumulatorSide(const Arithmetic& arithmetic, const tile::Tile& tile, int s
   return InRegisters(values, strips);
 }
 
+Side FloatsFromGlobal(const Arithmetic& arithmetic, const tile::Matrix& matrix, const Expr& row,
+                      const Expr& slice, bool is_left) {
+  const int granule = arithmetic.granule();
+  const int depth = arithmetic.depth();
+  const Expr origin = slice * granule + Primitives::Current().LaneIndex() % 4;
+  const auto fragment = [=](int /*strip*/, int step) {
+    const int first = step * depth / granule * granule * arithmetic.slices + step * depth % granule;
+    Registers words(4);
+    for (int i = 0; i < 4; ++i) {
+      const Expr down = row + 8 * (is_left ? i % 2 : i / 2);
+      const Expr across = origin + (first + 4 * (is_left ? i / 2 : i % 2));
+      const Expr element =
+          matrix.Read(Min(down, matrix.rows.end - 1), Min(across, matrix.columns.end - 1));
+      words[i] = Select(across < matrix.columns.end, element, 0.0F);
+    }
+    return words;
+  };
+  return {1, arithmetic.Padded(matrix.MostColumns()) / arithmetic.slices / depth, fragment};
+}
+
 Side StagedLeftSide(const SharedTile& tile, Depth depth, const Expr& first, int strips) {
   const Expr lane = Primitives::Current().LaneIndex();
   if (depth == Depth::kColumns) {

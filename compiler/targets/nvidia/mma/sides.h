@@ -24,6 +24,10 @@ tile::Registers Unscaled(const tile::Registers& held, int strips, tile::Register
 
 Side AccumulatorSide(const Arithmetic& arithmetic, const tile::Tile& tile, int strips);
 
+// One strip of an f32 matrix, for a sum over a slice's columns. `row` is this lane's first.
+Side FloatsFromGlobal(const Arithmetic& arithmetic, const tile::Matrix& matrix,
+                      const tile::Expr& row, const tile::Expr& slice, bool is_left);
+
 // Where a staged side has the axis that a product sums over.
 enum class Depth : uint8_t {
   kColumns,

@@ -4,6 +4,7 @@
 
 #include "compiler/targets/nvidia/chips.h"
 #include "compiler/targets/nvidia/hopper_ptx.h"
+#include "compiler/targets/nvidia/mma/arithmetic.h"
 #include "compiler/targets/nvidia/ptx.h"
 #include "support/integers.h"
 
@@ -80,11 +81,15 @@ Registers Strip::SumOfSlices(const Registers& values) const {
   Registers sums;
   // A chunk at a time, so that few terms are in registers at once.
   for (int i = 0; i < std::ssize(values); i += kInAChunk) {
-    Registers chunk = Read(0, i);
-    for (int slice = 1; slice < blueprint_.slices; ++slice)
-      std::ranges::transform(chunk, Read(slice, i), chunk.begin(), std::plus<Expr>());
+    const auto add = [&](int slice, const std::optional<Registers>& sum) {
+      Registers term = Read(slice, i);
+      if (sum) std::ranges::transform(*sum, term, term.begin(), std::plus<Expr>());
+      return term;
+    };
+    const Registers chunk = SumAsSlicesWould(blueprint_.slices, 1, add);
     sums.insert(sums.end(), chunk.begin(), chunk.end());
   }
+  sums.resize(values.size());
   return sums;
 }
 

@@ -7,8 +7,7 @@ namespace jitattn::nvidia {
 namespace {
 
 using tile::Expr;
-
-constexpr int kWordBytes = 4;
+using tile::kWordBytes;
 
 Expr ReadWord(const Expr& address) { return ptx::Broadcast(ptx::LoadShared(address, 1)[0]); }
 

@@ -8,17 +8,20 @@ namespace jitattn::nvidia {
 namespace {
 
 using tile::Expr;
+using tile::kWordBytes;
 using tile::Matrix;
 using tile::Primitives;
 using Ring = WgmmaPlan::Ring;
 using Conversion = WgmmaPlan::Conversion;
 
-constexpr int kWordBytes = 4;
-
 // Of each 16 columns of an accumulator, lane t of a quad holds 2t, 2t + 1, 2t + 8 and 2t + 9. Their
 // numbers are kept together, so that one load takes them.
 Expr PlaceInQuads(const Expr& column) {
   return (column & ~14) | (column & 6) << 1 | (column & 8) >> 2;
+}
+
+Expr OpaqueSum(const Expr& a, const Expr& b) {
+  return b.known() ? a + b : ptx::Emit("add.s32 $0, $1, $2;", {tile::kI32}, {a, b})[0];
 }
 
 class RingPipe : public tile::Pipe {
@@ -48,11 +51,7 @@ class RingPipe : public tile::Pipe {
     // The producer could not fence what had not landed.
     if (ring_.copy == WgmmaPlan::Copy::kAsync && ring_.conversion == Conversion::kNone)
       ptx::FenceAsyncProxy();
-    Matrix staged =
-        block.StagedAt(Buffer(ring_.held ? thread_.strip(plan_) : acquired_.stage()), ring_.dtype);
-    staged.name = ring_.input.name;
-    if (overlaps()) acquired_.Advance();
-    return staged;
+    return Take(block, ring_.input.name);
   }
 
   tile::Tile Numbers(const Matrix& acquired, int column, const tile::Layout& layout) override {
@@ -70,11 +69,11 @@ class RingPipe : public tile::Pipe {
   Expr AnyNumber(const Matrix& acquired, int column) override {
     Primitives& target = Primitives::Current();
     Expr bits = 0;
-    for (int first = 0; first < ring_.rows; first += 4 * kWarpLanes) {
-      const int chunks = std::min((ring_.rows - first) / 4, kWarpLanes);
+    for (int first = 0; first < ring_.rows; first += 2 * kWarpLanes) {
+      const int pairs = std::min((ring_.rows - first) / 2, kWarpLanes);
       const Expr start = NumbersAt(acquired.data, column) + first * kWordBytes;
       for (const Expr& word :
-           ptx::LoadSharedChunk(start + target.LaneIndex() % chunks * kChunkBytes))
+           ptx::LoadShared(start + target.LaneIndex() % pairs * (2 * kWordBytes), 2))
         bits = bits | word;
     }
     return target.AnyLane(bits != 0);
@@ -91,13 +90,26 @@ class RingPipe : public tile::Pipe {
   bool overlaps() const { return plan_.blueprint.overlap != 0; }
   virtual bool frees_stages() const { return !ring_.shared; }
 
-  Expr Full(const Expr& stage) const {
-    return thread_.Mbarrier(plan_, stage + ring_.first_mbarrier);
+  // The constant is added last, where LLVM cannot move it, so that ptxas makes it an offset.
+  Expr Mbarrier(int first, const Expr& stage) const {
+    WgmmaThread moved = thread_;
+    moved.shared = OpaqueSum(thread_.shared, stage * ptx::kMbarrierBytes);
+    return moved.Mbarrier(plan_, ring_.first_mbarrier + first);
   }
-  Expr Empty(const Expr& stage) const { return Full(stage + ring_.stages); }
+  Expr Full(const Expr& stage) const { return Mbarrier(0, stage); }
+  Expr Empty(const Expr& stage) const { return Mbarrier(ring_.stages, stage); }
   // A stage, or a strip.
   Expr Buffer(const Expr& index) const {
     return thread_.shared + ring_.offset + index * ring_.stride;
+  }
+
+  // The next block, which has landed.
+  Matrix Take(const Matrix& block, std::string_view name) const {
+    Matrix staged =
+        block.StagedAt(Buffer(ring_.held ? thread_.strip(plan_) : acquired_.stage()), ring_.dtype);
+    staged.name = name;
+    if (overlaps()) acquired_.Advance();
+    return staged;
   }
 
   // Only the leader waits: a thread that nothing holds in step could miss a whole phase.
@@ -144,12 +156,7 @@ class NestedPipe final : public RingPipe {
   void SetUpMbarriers() const override {}
   void Send(const Matrix& /*block*/) override {}
 
-  Matrix Acquire(const Matrix& block) override {
-    Matrix staged = block.StagedAt(Buffer(acquired_.stage()), ring_.dtype);
-    staged.name = name_;
-    if (overlaps()) acquired_.Advance();
-    return staged;
-  }
+  Matrix Acquire(const Matrix& block) override { return Take(block, name_); }
 
  private:
   bool frees_stages() const override { return true; }
@@ -224,7 +231,7 @@ class ConvertingPipe final : public RingPipe {
 
  private:
   bool transposes() const { return ring_.conversion == Conversion::kTransposes; }
-  Expr Arrived(const Expr& stage) const { return Full(stage + 2 * ring_.stages); }
+  Expr Arrived(const Expr& stage) const { return Mbarrier(2 * ring_.stages, stage); }
   Expr Arriving(const Expr& stage) const {
     return thread_.shared + ring_.arriving_offset + stage * ring_.arriving_stride;
   }

@@ -71,10 +71,8 @@ Expr Products::Pool(const Registers& packed) const {
   if (plan_.exchanges == 1) {
     SyncConsumers(plan_);
   } else {
-    const Expr offset = exchange_.Get();
-    buffer.address = buffer.address + offset;
-    exchange_.Set(
-        Select(offset == (plan_.exchanges - 1) * buffer.bytes(), 0, offset + buffer.bytes()));
+    buffer.address = buffer.address + exchange_.stage() * buffer.bytes();
+    exchange_.Advance();
   }
   StoreSquares(packed, buffer,
                thread_.strip(plan_) * kWarpgroupRows + thread_.team.member / kWarpLanes * kFragment,

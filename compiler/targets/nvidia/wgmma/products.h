@@ -40,7 +40,7 @@ class Products {
 
   const WgmmaPlan& plan_;
   const WgmmaThread& thread_;
-  const tile::Variable exchange_{0};
+  const Cursor exchange_{plan_.exchanges};
   int committed_ = 0;
 };
 

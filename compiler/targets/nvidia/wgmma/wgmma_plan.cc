@@ -96,6 +96,11 @@ WgmmaPlan::WgmmaPlan(const Needs& needs, const Blueprint& choices)
     }
   }
   LayOutMemory(needs);
+  // A step that swaps sides is done with its last stream early, so that one can spare a stage.
+  if (needs.swaps_sides && shared_bytes > FindChip("sm_90a")->shared_bytes) {
+    --rings.back().stages;
+    LayOutMemory(needs);
+  }
   ShareOutRegisters(needs);
 }
 

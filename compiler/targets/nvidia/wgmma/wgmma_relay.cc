@@ -8,26 +8,25 @@ namespace {
 
 using tile::Axis;
 using tile::Expr;
+using tile::kWordBytes;
 using tile::Matrix;
 using tile::Registers;
 using tile::Tile;
 
-// For each pair of a lane's registers whose row the totals have: its address, and its first
-// register.
-void ForEachPair(const Matrix& totals, const tile::Layout& layout,
-                 const std::function<void(const Expr&, int)>& visit) {
+// Each strip of kRelayedRows totals lies as a warp's registers do, so that one instruction reaches
+// 512 adjacent bytes. This visits each four of a lane's registers, if the totals have its strip.
+void ForEachChunk(const Matrix& totals, const tile::Layout& layout,
+                  const std::function<void(const Expr& address, int first_register)>& visit) {
+  static_assert(kRelayedRows == kFragment);
+  tile::Primitives& target = tile::Primitives::Current();
   const Axis axis = layout.lanes[0].axis;
-  const Expr row = Tile::Origin(layout, Axis::kRow);
-  const Matrix mine = totals.At(row, Tile::Origin(layout, axis));
-  const auto visit_row = [&](int down) {
-    for (int i = 0; i < layout.RegisterCount(); i += 2) {
-      const tile::Position offset = layout.OffsetOf(i);
-      if (offset[Axis::kRow] == down) visit(mine.Address(down, offset[axis]), i);
-    }
-  };
+  const Expr row = layout.Origin(Axis::kRow, target.WarpIndex(), 0);
+  const Expr word =
+      row * totals.row_stride + layout.Origin(axis, target.WarpIndex(), 0) * kRelayedRows;
+  const Expr mine = Advance(totals.data, word * kWordBytes + target.LaneIndex() * kChunkBytes);
   If(row < totals.rows.end, [&] {
-    visit_row(0);
-    If(row < totals.rows.end - 8, [&] { visit_row(8); });
+    for (int i = 0; i < layout.RegisterCount(); i += 4)
+      visit(Advance(mine, layout.OffsetOf(i)[axis] * kRelayedRows * kWordBytes), i);
   });
 }
 
@@ -83,17 +82,18 @@ void WgmmaRelay::Add(const Tile& product) {
                       .rows = {0, note[2]},
                       .row_stride = columns,
                       .column_stride = 1};
-  ForEachPair(totals, product.layout(),
-              [&](const Expr& address, int i) { ptx::AddPair(address, x[i], x[i + 1]); });
+  ForEachChunk(totals, product.layout(), [&](const Expr& address, int i) {
+    ptx::AddChunk(address, std::span(x).subspan(i).first<4>());
+  });
   ArriveAsAWarp(Added());
   turn_.Advance();
 }
 
 Tile WgmmaRelay::Read(const Matrix& totals, const tile::Layout& layout) {
   const std::vector<tile::Variable> values = tile::MakeVariables(layout.RegisterCount(), 0.0F);
-  ForEachPair(totals, layout, [&](const Expr& address, int i) {
-    const Expr pair = Load({tile::Scalar::kF32, 2}, address, 2 * tile::kF32.bytes());
-    for (const int lane : {0, 1}) values[i + lane].Set(Lane(pair, lane));
+  ForEachChunk(totals, layout, [&](const Expr& address, int i) {
+    const Expr chunk = Load({tile::Scalar::kF32, 4}, address, kChunkBytes);
+    for (int lane = 0; lane < 4; ++lane) values[i + lane].Set(Lane(chunk, lane));
   });
   return {layout, ValuesOf(values)};
 }

@@ -39,8 +39,12 @@ class Cursor {
  public:
   explicit Cursor(int stages) : stages_(stages), count_(0) {}
   tile::Expr stage() const { return count_.Get() % stages_; }
-  tile::Expr parity() const { return count_.Get() / stages_; }
-  void Advance() const { count_.Set((count_.Get() + 1) % (2 * stages_)); }
+  tile::Expr parity() const { return count_.Get() / stages_ % 2; }
+  // Plain counts that advance together become one.
+  void Advance() const {
+    const tile::Expr next = count_.Get() + 1;
+    count_.Set(stages_ <= 2 ? next : next % (2 * stages_));
+  }
 
  private:
   int stages_;
