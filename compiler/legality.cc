@@ -47,7 +47,8 @@ void RequireLegal(const Problem& problem, const Blueprint& blueprint, const Targ
 Blueprint BatchInvariant(const AttentionSignature& signature, const Target& target) {
   // The most demanding call with these dtypes and dims.
   AttentionSignature worst{.head_dim = signature.head_dim, .value_dim = signature.value_dim};
-  for (const Operand operand : {Operand::kQ, Operand::kK, Operand::kV}) {
+  for (const Operand operand :
+       {Operand::kQ, Operand::kK, Operand::kV, Operand::kKTokenScales, Operand::kVTokenScales}) {
     worst.operands[operand] = {signature.operands[operand].dtype};
   }
   worst.operands[Operand::kPageTable] = {DType::kI32};

@@ -1,5 +1,6 @@
 #include "compiler/operations.h"
 
+#include "compiler/kernels/append/append.h"
 #include "compiler/kernels/attention/map_writer.h"
 #include "compiler/kernels/backward/backward.h"
 #include "compiler/kernels/forward/forward.h"
@@ -33,6 +34,7 @@ Needs NeedsOf(const Signature& signature, const Blueprint& blueprint) {
                               : kernels::ForwardNeeds(types, blueprint);
       },
       [](const MergeSignature&) { return kernels::MergeNeeds(); },
+      [](const AppendSignature&) { return kernels::AppendNeeds(); },
       [&](const MatmulSignature& types) { return kernels::MatmulNeeds(types, blueprint); });
 }
 
@@ -50,6 +52,10 @@ std::string KernelName(const Signature& signature, const Blueprint& blueprint) {
       [&](const MergeSignature& types) {
         return Format("jitattn_merge_{}_{}_d{}", routine, Name(types.parts), types.value_dim);
       },
+      [&](const AppendSignature& types) {
+        return Format("jitattn_append_{}_{}_d{}", routine, Name(types.dtypes[appended::kKPages]),
+                      types.head_dim);
+      },
       [&](const MatmulSignature& types) {
         return Format("jitattn_matmul_{}_{}", routine, Name(types[kFactorA].dtype));
       });
@@ -61,6 +67,7 @@ void EmitKernel(const Module& module, const Blueprint& blueprint, tile::Primitiv
       module.signature(),
       [&](const AttentionSignature&) { EmitAttention({module, blueprint, target}); },
       [&](const MergeSignature& types) { kernels::EmitMerge(types, target); },
+      [&](const AppendSignature& types) { kernels::EmitAppend(types, target); },
       [&](const MatmulSignature& types) { kernels::EmitMatmul(types, blueprint, target); });
 }
 

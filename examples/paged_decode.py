@@ -25,13 +25,15 @@ class PagedCache:
         self.lengths = np.zeros(batch, np.int32)
         self.free = list(random.permutation(PAGES))
 
-    def append(self, sequence: int, k: Array, v: Array) -> None:
-        entry, slot = divmod(self.lengths[sequence], PAGE_SIZE)
-        if slot == 0:
-            self.table[sequence, entry] = self.free.pop()
-        page = self.table[sequence, entry]
-        self.k[page, slot], self.v[page, slot] = k, v
-        self.lengths[sequence] += 1
+    def append(self, k: list[Array], v: list[Array]) -> None:
+        """Takes each sequence's new tokens."""
+        counts = np.array([len(each) for each in k], np.int32)
+        for row, length in zip(self.table, self.lengths + counts, strict=True):
+            for entry in range(np.count_nonzero(row >= 0), -(-length // PAGE_SIZE)):
+                row[entry] = self.free.pop()
+        new_k, new_v, offsets = np.concatenate(k), np.concatenate(v), np.cumsum([0, *counts])
+        jitattn.append(new_k, new_v, self.k, self.v, self.table, self.lengths, offsets)
+        self.lengths += counts
 
 
 def made_up(tokens: int, heads: int) -> Array:
@@ -54,9 +56,7 @@ def main() -> None:
     cache = PagedCache(len(PROMPT_LENGTHS))
 
     # Prefill: the prompts' queries lie end to end, and the offsets say where each prompt begins.
-    for i, length in enumerate(PROMPT_LENGTHS):
-        for token in range(length):
-            cache.append(i, k[i][token], v[i][token])
+    cache.append(*([x[i][:length] for i, length in enumerate(PROMPT_LENGTHS)] for x in (k, v)))
     prompts = np.concatenate([q[i][:length] for i, length in enumerate(PROMPT_LENGTHS)])
     offsets = np.cumsum([0, *PROMPT_LENGTHS])
     out = jitattn.attention_paged(
@@ -67,8 +67,7 @@ def main() -> None:
     # Decode: one query for each sequence, as [batch, heads, 1, head dim].
     for _ in range(STEPS):
         queries = np.stack([q[i][token] for i, token in enumerate(cache.lengths)])[:, :, None]
-        for i, token in enumerate(cache.lengths.tolist()):
-            cache.append(i, k[i][token], v[i][token])
+        cache.append(*([x[i][[token]] for i, token in enumerate(cache.lengths)] for x in (k, v)))
         out = jitattn.attention_paged(queries, cache.k, cache.v, cache.table, cache.lengths)
         for i, parts in enumerate(outputs):
             parts.append(out[i].swapaxes(0, 1))

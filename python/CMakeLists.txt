@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/jitattn)
 nanobind_add_module(_core STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
-  array.cc attention_invocation.cc contexts.cc gpu_allocator.cc interpreter_lock.cc
+  append_invocation.cc array.cc attention_invocation.cc contexts.cc gpu_allocator.cc interpreter_lock.cc
   matmul_invocation.cc module.cc torch_tensors.cc)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_libraries(_core PRIVATE jitattn jitattn_options jitattn_support)

@@ -18,17 +18,19 @@ constexpr unsigned kKeyword = options::kPython | options::kPythonBackward;
   Refuse("{} is {}; use {}", name, nb::repr(value).c_str(), wanted);
 }
 
+// Empty if it is not a string.
+std::string_view Text(nb::handle value) {
+  return nb::isinstance<nb::str>(value) ? nb::cast<std::string_view>(value) : "";
+}
+
+}  // namespace
+
 double Number(std::string_view name, nb::handle value) {
   if (!PyFloat_CheckExact(value.ptr()) && TorchTypeOf(value) != TorchType::kNone)
     PlainTensor(name, value, /*output=*/false);  // Its gradient would be lost.
   const double number = PyFloat_AsDouble(value.ptr());
   if (PyErr_Occurred() != nullptr) RefuseValue(name, value, "a number");
   return number;
-}
-
-// Empty if it is not a string.
-std::string_view Text(nb::handle value) {
-  return nb::isinstance<nb::str>(value) ? nb::cast<std::string_view>(value) : "";
 }
 
 // Takes NumPy's booleans and 0 or 1 too.
@@ -41,7 +43,15 @@ bool Flag(std::string_view name, nb::handle value, std::string_view wanted) {
   RefuseValue(name, value, wanted);
 }
 
-}  // namespace
+int32_t Choice(std::string_view name, nb::handle value, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, Text(value));
+  if (found == names.end()) {
+    std::vector<std::string> quoted;
+    for (const std::string_view each : names) quoted.push_back(Format("'{}'", each));
+    RefuseValue(name, value, Alternatives(quoted));
+  }
+  return static_cast<int32_t>(found - names.begin());
+}
 
 DType DTypeNamed(nb::handle value) {
   const std::optional<DType> dtype = ParseDType(Text(Helper("dtype_name")(value)));
@@ -101,8 +111,7 @@ void AttentionInvocation::Set(const options::Tensor& form, std::string_view name
 
 void AttentionInvocation::Set(const options::Factor& form, std::string_view name,
                               nb::handle value) {
-  // Arrays have a length, and NumPy's scalars do not.
-  if (PyFloat_Check(value.ptr()) || !nb::hasattr(value, "__len__")) {
+  if (IsNumber(value)) {
     args_.*form.number = Number(name, value);
     if (args_.*form.number != 0) return;
     Require(name != "out_scale", "out_scale is 0; the result is divided by it");
@@ -125,18 +134,12 @@ void AttentionInvocation::Set(const options::Count& form, std::string_view name,
 }
 
 void AttentionInvocation::Set(const options::Flag& form, std::string_view name, nb::handle value) {
-  args_.*form.value = Flag(name, value, "True or False") ? 1 : 0;
+  args_.*form.value = Flag(name, value) ? 1 : 0;
 }
 
 void AttentionInvocation::Set(const options::Choice& form, std::string_view name,
                               nb::handle value) {
-  const auto found = std::ranges::find(form.names, Text(value));
-  if (found == form.names.end()) {
-    std::vector<std::string> quoted;
-    for (const std::string_view each : form.names) quoted.push_back(Format("'{}'", each));
-    RefuseValue(name, value, Alternatives(quoted));
-  }
-  args_.*form.value = static_cast<int32_t>(found - form.names.begin());
+  args_.*form.value = Choice(name, value, form.names);
 }
 
 void AttentionInvocation::Set(const options::Diagonal& form, std::string_view name,
@@ -180,6 +183,17 @@ void AttentionInvocation::Set(const options::Seed& form, std::string_view name, 
   args_.*form.number = PyLong_AsUnsignedLongLongMask(whole.ptr());
 }
 
+void AttentionInvocation::Set(const options::Position& form, std::string_view name,
+                              nb::handle value) {
+  if (!IsNumber(value)) {
+    args_.*form.tensor = Borrow(name, value);
+    return;
+  }
+  args_.*form.number = PyNumber_AsSsize_t(value.ptr(), nullptr);  // Saturates.
+  if (PyErr_Occurred() != nullptr) RefuseValue(name, value, "an integer, or one for each sequence");
+  args_.*form.is_given = 1;
+}
+
 // AddModifiers reads these two forms together, since tracing a modifier adds tables.
 void AttentionInvocation::Set(const options::Modifier& /*form*/, std::string_view /*name*/,
                               nb::handle /*value*/) {
@@ -210,7 +224,7 @@ void AttentionInvocation::Set(const options::OutputDType& /*form*/, std::string_
 
 void AttentionInvocation::Set(const options::PythonFlag& form, std::string_view name,
                               nb::handle value) {
-  const bool flag = Flag(name, value, "True or False");
+  const bool flag = Flag(name, value);
   switch (form.which) {
     case options::PythonFlag::kReturnLse:
       return_lse_ = flag;
@@ -279,7 +293,8 @@ void AttentionInvocation::AddOutputs() {
   // The library says what is wrong with these before it looks for the output.
   if (query.ndim != (ragged ? 3 : 4) || args_.v->ndim == 0) return;
   const int64_t* shape = query.shape;
-  const int64_t value_dim = args_.v->shape[args_.v->ndim - 1];
+  const int64_t value_dim =
+      ColumnsIn(kBlockFormats[args_.v_format], args_.v->shape[args_.v->ndim - 1]);
   const DType dtype = out_dtype_ ? DTypeNamed(out_dtype_) : DType::kNone;
   if (!out_ && !out_dtype_ && TorchTypeOf(q_) != TorchType::kNone) {
     const std::array<int64_t, 4> extents = {shape[0], shape[1], ragged ? value_dim : shape[2],

@@ -12,6 +12,14 @@
 
 namespace jitattn::python {
 
+// These three refuse any other kind of value.
+double Number(std::string_view name, nb::handle value);
+bool Flag(std::string_view name, nb::handle value, std::string_view wanted = "True or False");
+int32_t Choice(std::string_view name, nb::handle value, std::span<const std::string_view> names);
+// Arrays have a length, and NumPy's scalars do not.
+inline bool IsNumber(nb::handle value) {
+  return PyFloat_Check(value.ptr()) || !nb::hasattr(value, "__len__");
+}
 // From an out_dtype.
 DType DTypeNamed(nb::handle value);
 
@@ -45,6 +53,7 @@ class AttentionInvocation {
   void Set(const options::Diagonal& form, std::string_view name, nb::handle value);
   void Set(const options::Window& form, std::string_view name, nb::handle value);
   void Set(const options::Seed& form, std::string_view name, nb::handle value);
+  void Set(const options::Position& form, std::string_view name, nb::handle value);
   void Set(const options::Modifier& form, std::string_view name, nb::handle value);
   void Set(const options::Tables& form, std::string_view name, nb::handle value);
   void Set(const options::BlueprintText& form, std::string_view name, nb::handle value);

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "append_invocation.h"
 #include "attention_invocation.h"
 #include "contexts.h"
 #include "interpreter_lock.h"
@@ -160,12 +161,18 @@ void Populate(nb::module_& module) {
   Define(module, "blueprints", Ask<&Context::Blueprints>, budget, exhaustive);
   Define(module, "explain", Ask<&Context::Explain>, budget, exhaustive);
   Define(module, "tune", Ask<&Context::Tune>, budget, exhaustive);
+  module.def("append", Append);
   module.def("merge", Merge);
   module.def("tiled_matmul", TiledMatmul, nb::arg("grids"), nb::arg("blueprint").none(),
              nb::arg("follow_torch"));
   module.def("mark_written", MarkWritten, nb::arg("array").none());
   module.def("dtype_name", [](nb::handle dtype) { return std::string(Name(DTypeNamed(dtype))); });
   module.attr("MOST_MERGED_PARTS") = int{JITATTN_MOST_MERGED_PARTS};
+  nb::dict block_bytes;
+  for (const DType format : std::span(kBlockFormats).subspan(1))
+    block_bytes[nb::cast(Name(format))] = Info(format).block.bytes();
+  module.attr("BLOCK_BYTES") = block_bytes;
+  module.attr("BLOCK_ELEMENTS") = kBlockElements;
   module.def("declared_options", DeclaredOptions);
   module.def("stats", StatsOfAllContexts);
   module.def("version", jitattn_version);

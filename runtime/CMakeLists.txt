@@ -7,7 +7,7 @@ target_link_libraries(jitattn_headers INTERFACE dlpack::dlpack)
 
 add_subdirectory(devices)
 
-jitattn_layer(options FOLDERS options USES headers)
+jitattn_layer(options FOLDERS options USES headers support)
 jitattn_layer(call FOLDERS call USES devices options)
 jitattn_layer(verify FOLDERS verify USES devices)
 jitattn_layer(engine FOLDERS engine USES call verify)

@@ -22,6 +22,7 @@ std::optional<DType> ParseDType(std::string_view text) {
       {"float64", "f64"},
       {"fp64", "f64"},
       {"double", "f64"},
+      {"int8", "i8"},
       {"int32", "i32"},
       {"int64", "i64"},
   });

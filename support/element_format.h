@@ -3,19 +3,23 @@
 #include <cstdint>
 
 #include "support/dtype.h"
-#include "support/integers.h"
 
 namespace jitattn {
 
-// How a matrix's elements are stored. tile::Decode reads them. A dtype is the plain case, in which
-// each element stands alone and has no scale.
+// How a matrix's elements are stored. compiler/tile/formats.h reads them.
 struct ElementFormat {
-  constexpr ElementFormat(DType plain = DType::kNone) : dtype(plain), bits(8 * SizeOf(plain)) {}
+  constexpr ElementFormat(DType stored = DType::kNone, DType scales = DType::kNone)
+      : dtype(stored), row_scales(scales) {}
 
-  constexpr int64_t BytesOf(int64_t count) const { return CeilDiv(count * bits, 8); }
+  // Without the row's scale.
+  constexpr int64_t BytesOf(int64_t count) const {
+    return StoredWidth(dtype, count) * SizeOf(dtype);
+  }
+  constexpr bool has_scales() const { return IsBlockFormat(dtype) || row_scales != DType::kNone; }
+  bool operator==(const ElementFormat&) const = default;
 
   DType dtype;
-  int bits;
+  DType row_scales;  // If each row is multiplied by a number that is stored apart.
 };
 
 }  // namespace jitattn

@@ -30,10 +30,10 @@ std::vector<Blueprint> AmdModel::MatrixCandidates(const AttentionSignature& sign
       const amd::MfmaPlan plan(chip_, NeedsOf(signature, blueprint), blueprint);
       // Restoring subnormals takes registers that the longest blocks have none of to spare.
       if (plan.flushes() && block_k > 64) continue;
-      if (2 * plan.stage_bytes > chip_.lds_bytes) blueprint.stages = 1;
+      if (plan.lds_bytes(2) > chip_.lds_bytes) blueprint.stages = 1;
       const int registers = plan.registers + (plan.flushes() ? kRegistersForSubnormals : 0);
       const int blocks =
-          chip_.Occupancy(warps * amd::kWaveLanes, registers, blueprint.stages * plan.stage_bytes);
+          chip_.Occupancy(warps * amd::kWaveLanes, registers, plan.lds_bytes(blueprint.stages));
       blueprint.waves =
           std::min(CeilDiv(std::max(blocks, 1) * warps, amd::kSimds), kMostUsefulWaves);
       // A lone wave keeps its sums in AGPRs, and pays to copy them.

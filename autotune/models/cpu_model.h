@@ -31,7 +31,7 @@ class CpuModel final : public Model {
   double ForwardEstimate(const Attention& problem, const Blueprint& blueprint) const override;
   double ForwardBound(const Attention& problem, const Blueprint& blueprint,
                       const Peaks& peaks) const override;
-  Blueprint MergeBlueprint() const override {
+  Blueprint PlainBlueprint() const override {
     return {.block_q = facts_.lanes, .block_k = 1, .lanes = facts_.lanes, .stages = 1};
   }
   std::vector<Blueprint> MatmulCandidates(const MatmulSignature& signature) const override;

@@ -50,7 +50,7 @@ class GpuModel : public Model {
   double ForwardEstimate(const Attention& problem, const Blueprint& blueprint) const override;
   double ForwardBound(const Attention& problem, const Blueprint& blueprint,
                       const Peaks& peaks) const override;
-  Blueprint MergeBlueprint() const override {
+  Blueprint PlainBlueprint() const override {
     return {.block_q = 2 * target_.warp_lanes(), .block_k = 1, .warps = 2};
   }
   std::vector<Blueprint> MatmulCandidates(const MatmulSignature& signature) const override;

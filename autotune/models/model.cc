@@ -50,8 +50,12 @@ double Peaks::SecondsToRead(double bytes) const {
 
 std::vector<Blueprint> Model::Candidates(const Problem& problem) const {
   return Match(
-      problem, [&](const Attention& attention) { return AttentionCandidates(attention); },
-      [&](const Merge&) { return std::vector{MergeBlueprint()}; },
+      problem,
+      [&](const Attention& attention) {
+        return AttentionCandidates(WithListsAsSequences(attention));
+      },
+      [&](const Merge&) { return std::vector{PlainBlueprint()}; },
+      [&](const Append&) { return std::vector{PlainBlueprint()}; },
       [&](const Matmul& matmul) {
         return WithSplits(MatmulCandidates(matmul.signature), matmul, cores());
       });
@@ -73,10 +77,12 @@ double Model::Estimate(const Problem& problem, const Blueprint& blueprint) const
   return Match(
       problem,
       [&](const Attention& attention) {
-        return attention.signature.backward ? BackwardEstimate(attention, blueprint)
-                                            : ForwardEstimate(attention, blueprint);
+        return attention.signature.backward
+                   ? BackwardEstimate(attention, blueprint)
+                   : ForwardEstimate(WithListsAsSequences(attention), blueprint);
       },
       [&](const Merge&) { return RooflineSeconds(problem, NominalPeaks()); },
+      [&](const Append&) { return RooflineSeconds(problem, NominalPeaks()); },
       [&](const Matmul& matmul) { return MatmulEstimate(matmul, blueprint); });
 }
 
@@ -100,7 +106,8 @@ double Model::BackwardEstimate(const Attention& problem, const Blueprint& bluepr
 }
 
 double Model::Bound(const Problem& problem, const Blueprint& blueprint, const Peaks& peaks) const {
-  if (const Attention* attention = problem.attention(); attention && !attention->signature.backward)
+  const Attention* attention = problem.attention();
+  if (attention && !attention->signature.backward && !attention->signature.lists_keys())
     return ForwardBound(*attention, blueprint, peaks);
   return RooflineSeconds(problem, peaks) / kPeakMargin;
 }

@@ -68,7 +68,8 @@ class Model {
   virtual double ForwardEstimate(const Attention& problem, const Blueprint& blueprint) const = 0;
   virtual double ForwardBound(const Attention& problem, const Blueprint& blueprint,
                               const Peaks& peaks) const = 0;
-  virtual Blueprint MergeBlueprint() const = 0;
+  // For an operation that multiplies no matrices.
+  virtual Blueprint PlainBlueprint() const = 0;
   // With no split.
   virtual std::vector<Blueprint> MatmulCandidates(const MatmulSignature& signature) const = 0;
   virtual double MatmulEstimate(const Matmul& problem, const Blueprint& blueprint) const = 0;

@@ -53,7 +53,7 @@ std::vector<Blueprint> NvidiaModel::DecodeCandidates(const AttentionSignature& s
     // Widening on the way in takes registers for each key that a warp copies.
     const DType k = signature.operands[Operand::kK].dtype;
     if (warps == 1 && Info(k).specials == Specials::kSignNan) continue;
-    if (signature.operands[Operand::kQ].dtype == DType::kF32) {
+    if (signature.product_dtype() == DType::kF32) {
       candidates.push_back(Mma(16 * warps, 16, warps, 3));
     } else {
       candidates.push_back(Mma(16 * warps, 64, warps, 2));
@@ -64,7 +64,7 @@ std::vector<Blueprint> NvidiaModel::DecodeCandidates(const AttentionSignature& s
 }
 
 std::vector<Blueprint> NvidiaModel::MatrixCandidates(const AttentionSignature& signature) const {
-  const DType q = signature.operands[Operand::kQ].dtype;
+  const DType q = signature.product_dtype();
   std::vector<Blueprint> candidates;
   if (IsFp8(q) && chip_.has_fp8_mma()) {
     for (Blueprint blueprint :
@@ -154,13 +154,14 @@ GpuModel::Pipes NvidiaModel::MatrixPipes(const AttentionSignature& signature,
             fragments, softmax,
             (blueprint.overlap != 0 ? 0.6 : 1) * (blueprint.turns != 0 ? 0.7 : 1)};
   }
-  const DType q = signature.operands[Operand::kQ].dtype;
+  const DType q = signature.product_dtype();
   const DType k = signature.operands[Operand::kK].dtype;
   const double rate = 1.0 * MatrixFlops(blueprint.routine) / MatrixSlowdown(q, signature.fast) *
                       (blueprint.fp8 != 0 ? facts().fp8_gain : 1);
   // Each warp reads and converts its own copy of K and V.
   const double elements = 1.0 * dims / blueprint.warp_rows();
-  const double conversions = q == DType::kF32                  ? (signature.fast ? 2 : 5)
+  const double conversions = q == DType::kF32 ? (signature.fast ? 2 : 5)
+                             : IsQuantised(k) ? 5.0 * blueprint.warp_rows() / blueprint.block_q
                              : !IsFp8(k) || blueprint.fp8 != 0 ? 0
                              : chip_.converts_fp8()            ? 1
                                                                : 3;
@@ -168,9 +169,10 @@ GpuModel::Pipes NvidiaModel::MatrixPipes(const AttentionSignature& signature,
   const int slices = blueprint.slices;
   const int exchanged = slices == 1 ? 0 : slices * (slices + 1) * 4;
   // A warp's strips of 16 rows are independent, so they overlap each other as warps do.
-  return {2.0 * dims / rate,
-          (elements * SizeOf(q == DType::kF32 ? q : k) + exchanged) / kSharedBytesPerCycle,
-          slices * softmax + elements * conversions / 128, 16.0 / blueprint.warp_rows()};
+  return {
+      2.0 * dims / rate,
+      (elements * SizeOf(q != DType::kF32 && IsFp8(k) ? k : q) + exchanged) / kSharedBytesPerCycle,
+      slices * softmax + elements * conversions / 128, 16.0 / blueprint.warp_rows()};
 }
 
 }  // namespace jitattn

@@ -33,8 +33,11 @@ Attention Halved(const Attention& problem) {
 Attention WithoutIdleKeys(Attention problem) {
   Spread& spread = problem.spread;
   if (spread.mean_keys > 0) problem.keys = std::exchange(spread.mean_keys, 0);
-  // Modifiers may depend on the positions, and every key has a gradient.
-  if (problem.modifiers != nullptr || problem.signature.backward) return problem;
+  // These depend on the positions, and every key has a gradient.
+  if (problem.modifiers != nullptr || problem[Operand::kDiagonal] ||
+      problem.signature.lists_keys() || problem.signature.backward) {
+    return problem;
+  }
   Attention longest = problem;
   longest.queries = std::max<int64_t>(problem.queries, spread.longest_queries);
   longest.keys = std::max<int64_t>(problem.keys, spread.longest_keys);
@@ -55,10 +58,11 @@ std::vector<Attention> HalvesOfCall(const Attention& call) {
   if (call.group() > 1 && call.kv_heads == 1 && call.queries >= kLong)
     halves.emplace_back(call).heads = CeilDiv(call.heads, 2);
   // A mask may show much more of one part than of the whole.
-  if (ragged || HasMaskModifier(call) || call.queries <= kLong) return halves;
+  if (ragged || HasMaskModifier(call) || call[Operand::kDiagonal] || call.queries <= kLong)
+    return halves;
   Attention& shorter = halves.emplace_back(call);
   shorter.queries = CeilDiv(call.queries, 2);
-  if (!call.signature.has_uneven_keys() && call.keys > 2 * kLong)
+  if (!call.signature.has_uneven_keys() && !call.signature.lists_keys() && call.keys > 2 * kLong)
     shorter.keys = CeilDiv(call.keys, 2);
   return halves;
 }

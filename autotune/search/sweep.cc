@@ -23,6 +23,7 @@ std::vector<Blueprint> TileSweep(const Problem& problem, const Blueprint& usual,
   const auto [rows, steps] = Match(
       problem, [](const Attention& each) { return std::pair(each.queries, each.keys); },
       [](const Merge& each) { return std::pair(each.rows, each.parts); },
+      [](const Append& each) { return std::pair(each.rows, int64_t{1}); },
       [](const Matmul& each) { return std::pair(each.m(), each.k()); });
   std::map<std::pair<int, int>, std::pair<double, Blueprint>> best;
   const auto offer = [&](const Blueprint& blueprint) {

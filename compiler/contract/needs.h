@@ -59,8 +59,10 @@ struct Needs {
   std::vector<int> sums;  // The width of each accumulator.
   int intermediates = 0;  // Each is as wide as a step of the streams, and has a few numbers a row.
   bool gathers = false;   // Each element of one of those takes a load of its own.
-  bool tiny_factors = false;  // A left side may be far too small for a fixed gain to save it.
-  bool coarse = false;        // Its products need only be as accurate as bf16's.
+  bool tiny_factors = false;   // A left side may be far too small for a fixed gain to save it.
+  bool wide_range = false;     // A stream may hold what the left side's dtype cannot.
+  bool planes_differ = false;  // Each plane of a stream looks up rows of its own.
+  bool coarse = false;         // Its products need only be as accurate as bf16's.
 
   bool calls_device_code = false;
   int argument_bytes = 0;
@@ -72,6 +74,13 @@ struct Needs {
   // With nothing held, the first stream is the left side.
   bool streams_left_side() const { return held.empty() && !streams.empty(); }
   const MatrixNeed& left_side() const { return held.empty() ? streams.at(0) : held[0]; }
+  // What the streams may be rounded to.
+  DType product_dtype() const { return wide_range ? DType::kF32 : left_side().dtype(); }
+  // Whether a stream has to go through f32, element by element, to become a side of a product.
+  bool Decodes(const MatrixNeed& stream) const {
+    return stream.format.has_scales() ||
+           (stream.dtype() != product_dtype() && !IsFp8(stream.dtype()));
+  }
   // What is held, and then the streams.
   std::vector<MatrixNeed> inputs() const {
     std::vector<MatrixNeed> all = held;

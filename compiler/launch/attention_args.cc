@@ -1,16 +1,10 @@
 #include "compiler/launch/attention_args.h"
 
-#include <bit>
 #include <cmath>
 
 #include "support/integers.h"
 
 namespace jitattn {
-
-Divisor::Divisor(int64_t by)
-    : value(std::max<int64_t>(by, 1)), shift(31 + std::bit_width<uint32_t>(value - 1)) {
-  multiplier = CeilDiv(uint64_t{1} << shift, static_cast<uint64_t>(value));
-}
 
 void SetDims(const Attention& problem, AttentionKernelArgs& args) {
   const AttentionSignature& signature = problem.signature;
@@ -25,8 +19,8 @@ void SetDims(const Attention& problem, AttentionKernelArgs& args) {
   args.keys = tokens(Operand::kK, problem.keys);
   if (signature.IsPaged(Operand::kK)) {
     args.page_size = Divisor(problem.page_size);
-    args.keys = RoundUp(problem.keys, problem.page_size);
-    args.pages = std::min(problem.batch * args.keys / problem.page_size, kMaxExtent);
+    if (signature.has_uneven_keys()) args.keys = RoundUp(problem.keys, problem.page_size);
+    args.pages = std::min(problem.batch * CeilDiv(problem.keys, problem.page_size), kMaxExtent);
   }
   args.covered_queries = problem.queries;
   args.covered_keys = problem.keys;
@@ -38,18 +32,24 @@ void SetDims(const Attention& problem, AttentionKernelArgs& args) {
   args.scale = 1 / std::sqrt(std::max<double>(signature.head_dim, 1));
   args.out_gain = 1;
   args.numbers = problem.numbers;
+  args.listed_keys = problem.listed_keys;
+  args.q_offset = problem.q_offset.value_or(0);
 }
 
 std::array<int64_t, 4> Extents(const AttentionSignature& signature, const AttentionKernelArgs& args,
                                Operand operand) {
   using enum OperandInfo::Shape;
   const int64_t batch = signature.IsRagged(operand) ? 1 : args.batch;
-  const int64_t columns = signature.Columns(operand);
+  const int64_t columns =
+      StoredWidth(signature.operands[operand].dtype, signature.Columns(operand));
   switch (Info(operand).shape) {
     case kQueryRows:
     case kPerQuery:
       return {batch, args.heads, args.queries, columns};
+    case kKeyLists:
+      return {batch, args.kv_heads, args.queries, args.listed_keys};
     case kKeyRows:
+    case kPerKey:
       if (signature.IsPaged(operand))
         return {args.pages, args.kv_heads, args.page_size.value, columns};
       return {batch, args.kv_heads, args.keys, columns};
@@ -64,7 +64,7 @@ std::array<int64_t, 4> Extents(const AttentionSignature& signature, const Attent
     case kOffsets:
       return {batch + 1, 1, 1, 1};
     case kPages:
-      return {batch, args.keys / std::max(args.page_size.value, 1), 1, 1};
+      return {batch, CeilDiv(args.keys, std::max(args.page_size.value, 1)), 1, 1};
     case kPerKvHead:
       return {batch, args.kv_heads, 1, 1};
     case kPerHead:

@@ -12,16 +12,6 @@
 
 namespace jitattn {
 
-// Division by a multiplication: n / value is n * multiplier >> shift, for n below 2^31.
-struct Divisor {
-  Divisor() = default;
-  explicit Divisor(int64_t by);
-
-  int32_t value = 0;
-  uint32_t multiplier = 0;
-  int32_t shift = 0;
-};
-
 // A call may take several launches of its kernel.
 enum class Phase : int32_t {
   kMain,        // The output, or dQ.
@@ -77,6 +67,19 @@ struct RelayArgs {
 };
 inline constexpr int kRelayChunkWords = 4096;
 
+// The sequences of a ragged batch that one launch serves, by their counts of queries.
+struct CohortArgs {
+  int32_t least_queries = 0;
+  int32_t most_queries = kMaxExtent;
+  int32_t is_short = 0;  // Each gets slots for the most queries, and not for its own.
+};
+
+// The leading keys that prefix_out has taken in. They fill whole pages of the owner's.
+struct PrefixArgs {
+  int32_t keys = 0;
+  int32_t owner = 0;
+};
+
 // They lie side by side for each row. compiler/kernels/backward/statistics.h explains the first
 // two.
 enum class Statistic : uint8_t {
@@ -120,7 +123,16 @@ struct AttentionKernelArgs {
   TensorArg seed;  // If it has data, it replaces dropout's.
   std::array<std::array<int32_t, kMostTableDims>, kMostTables> table_extents{};
   std::array<int32_t, kMostNumbers> numbers{};
+  int32_t listed_keys = 0;
+  int32_t q_offset = 0;  // Unless its tensor has data.
+  CohortArgs cohort;
+  PrefixArgs prefix;
+  int32_t spare = 0;  // Keeps the struct free of padding.
 };
+
+constexpr size_t OffsetOfTensor(Operand operand) {
+  return offsetof(AttentionKernelArgs, tensors) + static_cast<size_t>(operand) * sizeof(TensorArg);
+}
 
 // Of each of kScalarArgs.
 inline constexpr std::array kScalarOffsets = {offsetof(AttentionKernelArgs, window_left),
@@ -131,8 +143,8 @@ static_assert(kScalarOffsets.size() == kScalarArgs.size());
 // The fields that the problem decides, with its sequences all equal, and the default scale.
 void SetDims(const Attention& problem, AttentionKernelArgs& args);
 
-// By (batch, head, row, column), with ones past the operand's rank. A ragged operand is one batch
-// entry, and a paged one has an entry for each page.
+// As it is stored, by (batch, head, row, column), with ones past the operand's rank. A ragged
+// operand is one batch entry, and a paged one has an entry for each page.
 std::array<int64_t, 4> Extents(const AttentionSignature& signature, const AttentionKernelArgs& args,
                                Operand operand);
 

@@ -38,10 +38,6 @@ int64_t PlacesOf(const Attention& problem, const AttentionKernelArgs& args,
   return WorkQueue::PlacesOf(ItemsOf<int64_t>(args, problem.signature, blueprint));
 }
 
-constexpr size_t FieldOf(Operand operand) {
-  return offsetof(AttentionKernelArgs, tensors) + static_cast<size_t>(operand) * sizeof(TensorArg);
-}
-
 void WriteTensorMaps(const Attention& problem, const AttentionKernelArgs& args,
                      const LaunchShape& shape, const TensorMapWriter& writer, LaunchPlan& plan) {
   using enum Operand;
@@ -103,22 +99,27 @@ int64_t AttentionGrid::MostPartialRows() const {
 
 void AttentionGrid::ChooseSplit(const AttentionKernelArgs& args) {
   const AttentionSignature& signature = problem_.signature;
-  const int64_t rows = int64_t{args.queries} * (blueprint_.pack != 0 ? args.group.value : 1);
+  const int64_t queries =
+      signature.lists_keys() ? 1 : std::min(args.queries, args.cohort.most_queries);
+  const int64_t rows = queries * (blueprint_.pack != 0 ? args.group.value : 1);
   split_.rows = std::min<int64_t>(rows, blueprint_.group_rows());
   const int64_t wanted = int64_t{blueprint_.split} * cores_;
   const int64_t least = LeastPartKeys(signature, split_.rows, partial_bytes());
-  const int64_t longest = signature.has_uneven_keys() || signature.IsRagged(Operand::kQ)
+  const int64_t longest = signature.lists_keys() ? args.listed_keys
+                          : signature.may_be_uneven() || problem_[Operand::kDiagonal]
                               ? args.keys
                               : VisibleKeys(problem_, 0, problem_.queries - 1).size();
   const int64_t to_fill = wanted / items_;
-  const int64_t parts = std::min<int64_t>(
-      {signature.has_uneven_keys() ? std::max<int64_t>(to_fill, kPartsForStragglers) : to_fill,
-       kMostParts, longest / least,
-       MostPartialRows() / (items_ * blueprint_.groups() * split_.rows)});
+  const int64_t parts =
+      std::min<int64_t>({signature.has_uneven_keys() && !signature.lists_keys()
+                             ? std::max<int64_t>(to_fill, kPartsForStragglers)
+                             : to_fill,
+                         kMostParts, longest / least,
+                         MostPartialRows() / (items_ * blueprint_.groups() * split_.rows)});
   split_.parts = std::max<int64_t>(parts, 1);
   // When there are items enough, only the longest are worth splitting.
-  split_.least_keys =
-      std::max(least, problem_.keys / split_.parts * std::min(items_, wanted) / wanted);
+  const int64_t usual = signature.lists_keys() ? longest : problem_.keys;
+  split_.least_keys = std::max(least, usual / split_.parts * std::min(items_, wanted) / wanted);
 }
 
 // For each item.
@@ -149,7 +150,7 @@ void AttentionGrid::Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64
   Launch& launch = plan.launches.emplace_back(args, blocks, work);
   size_t offset = 0;
   for (const auto& [field, bytes] :
-       {std::pair{FieldOf(Operand::kBlockMap), map_bytes_},
+       {std::pair{OffsetOfTensor(Operand::kBlockMap), map_bytes_},
         {offsetof(AttentionKernelArgs, map.key_ranges), key_ranges_bytes_},
         {offsetof(AttentionKernelArgs, map.row_spans), row_spans_bytes_},
         {offsetof(AttentionKernelArgs, queue.memory), queue_bytes_},
@@ -163,7 +164,7 @@ void AttentionGrid::Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64
     launch.PointIntoWorkspace(offsetof(AttentionKernelArgs, split.partials), offset);
   if (bias_ && bias_->copies_bytes() > 0) {
     launch.PointIntoWorkspace(args.phase == Phase::kSum ? offsetof(AttentionKernelArgs, bias.copies)
-                                                        : FieldOf(Operand::kDBias),
+                                                        : OffsetOfTensor(Operand::kDBias),
                               offset);
   }
 }
@@ -263,8 +264,9 @@ void AttentionGrid::AddBackward(LaunchPlan& plan, AttentionKernelArgs args, doub
 LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchShape& shape,
                                const Hardware& hardware) const {
   const AttentionSignature& signature = problem_.signature;
+  const int64_t keys = signature.lists_keys() ? problem_.listed_keys : problem_.keys;
   const double flops = 2.0 * problem_.batch * problem_.heads *
-                       RoundUp(problem_.queries, hardware.lanes) * (problem_.keys + 8) *
+                       RoundUp(problem_.queries, hardware.lanes) * (keys + 8) *
                        (signature.head_dim + signature.value_dim);
   LaunchPlan plan;
   plan.workspace_bytes = workspace_bytes();
@@ -303,12 +305,15 @@ std::optional<std::string> WhyTooLarge(const Attention& problem, const Blueprint
   // A ragged batch may have twice the blocks of the even one that stands for it, which still fits.
   const int64_t group = blueprint.pack != 0 ? std::max<int64_t>(problem.group(), 1) : 1;
   const int64_t length = std::max(problem.queries, problem.signature.backward ? problem.keys : 0);
-  const RowBlocks<int64_t> items(problem.batch, problem.heads / group, length * group,
+  const int64_t each = RowsForAQuery(group, problem.signature, blueprint);
+  const RowBlocks<int64_t> items(problem.batch, problem.heads / group, length * each,
                                  blueprint.group_rows());
   if (auto why = WhyTooManyBlocks(items.count())) return why;
   const int64_t sequences = problem.signature.IsRagged(Operand::kQ) ? problem.batch : 1;
-  if (group > 1 && sequences * problem.queries * group > kMaxExtent)
-    return Format("pack=1 would put more than {} queries in a head", kMaxExtent);
+  if (each > 1 && 1.0 * sequences * problem.queries * each > kMaxExtent) {
+    return Format("{} would put more than {} queries in a head",
+                  problem.signature.lists_keys() ? "key_indices" : "pack=1", kMaxExtent);
+  }
   return std::nullopt;
 }
 

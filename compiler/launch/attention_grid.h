@@ -17,18 +17,30 @@ inline constexpr int kPartialExtras = 2;
 // parts, so it has short runs, which bring in more warps and leave room for more parts in flight.
 inline int JoinedRun(const Blueprint& blueprint) { return blueprint.block_q < 64 ? 64 : 256; }
 
+// How far apart two queries' rows are, for counting blocks. A query with a list of its own keys
+// shares no block with another.
+template <typename Int>
+Int RowsForAQuery(const Int& group, const AttentionSignature& signature,
+                  const Blueprint& blueprint) {
+  const Int rows = blueprint.pack != 0 ? group : Int(1);
+  const int size = blueprint.group_rows();
+  return signature.lists_keys() ? (rows + (size - 1)) / size * size : rows;
+}
+
 // Blocks of queries, or if `transposed` of keys. `dims` are the arguments, as the host or as the
 // kernel holds them.
 template <typename Int>
 RowBlocks<Int> ItemsOf(const auto& dims, const AttentionSignature& signature,
                        const Blueprint& blueprint, bool transposed = false) {
-  const Int length = transposed ? dims.keys : dims.queries;
-  return {dims.batch,
-          blueprint.pack != 0 || transposed ? dims.kv_heads : dims.heads,
-          blueprint.pack != 0 ? length * dims.group.value : length,
-          blueprint.group_rows(),
-          signature.IsRagged(transposed ? Operand::kK : Operand::kQ),
-          blueprint.groups()};
+  const Int each = RowsForAQuery<Int>(dims.group.value, signature, blueprint);
+  const Int rows = (transposed ? dims.keys : dims.queries) * each;
+  RowBlocks<Int> items(dims.batch, blueprint.pack != 0 || transposed ? dims.kv_heads : dims.heads,
+                       rows, blueprint.group_rows(),
+                       signature.IsRagged(transposed ? Operand::kK : Operand::kQ),
+                       blueprint.groups());
+  if (items.ragged && !signature.backward && !transposed)
+    items.KeepToShort(dims.cohort.is_short, dims.batch, rows, dims.cohort.most_queries * each);
+  return items;
 }
 
 // The strips of a relay's totals, with the whole batch's queries end to end in each head.

@@ -26,8 +26,8 @@ int64_t TreeBytes(int64_t tokens, int64_t lowest_level, int ranges) {
 std::array<int64_t, 4> MapExtents(const Attention& problem, const AttentionKernelArgs& args) {
   const attn::Term& mapped = problem.modifiers->bounds.rest;
   const bool ragged = problem.signature.IsRagged(Operand::kQ);
-  const bool by_batch =
-      mapped.DependsOn(Use(attn::Input::kBatch)) || problem.signature.has_uneven_keys();
+  const bool by_batch = mapped.DependsOn(Use(attn::Input::kBatch)) ||
+                        problem.signature.has_uneven_keys() || problem[Operand::kDiagonal];
   const int64_t rows =
       ragged ? args.queries / kMapBlock + args.batch : CeilDiv(args.queries, kMapBlock);
   const int64_t words =

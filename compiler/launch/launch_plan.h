@@ -64,7 +64,7 @@ class Launch {
 
  private:
   absl::InlinedVector<std::pair<uint32_t, size_t>, 5> pointers_;
-  alignas(16) std::array<std::byte, 1920> arguments_;
+  alignas(16) std::array<std::byte, 2304> arguments_;
 };
 
 // Attention's and the merge's allocate nothing.

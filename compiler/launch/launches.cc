@@ -13,6 +13,9 @@ auto WithGrid(const Problem& problem, const KernelArgs& args, const Blueprint& b
         return use(AttentionGrid(attention, own, blueprint, cores), own);
       },
       [&](const Merge& merge) { return use(MergeGrid(merge), std::get<MergeKernelArgs>(args)); },
+      [&](const Append& append) {
+        return use(AppendGrid(append), std::get<AppendKernelArgs>(args));
+      },
       [&](const Matmul& matmul) {
         return use(MatmulGrid(matmul, blueprint, cores), std::get<Submatrices>(args));
       });

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "compiler/launch/append_grid.h"
 #include "compiler/launch/attention_grid.h"
 #include "compiler/launch/matmul_grid.h"
 #include "compiler/launch/merge_grid.h"
@@ -11,7 +12,8 @@
 namespace jitattn {
 
 // A call's data. The alternatives are in the order of Problem's.
-using KernelArgs = std::variant<AttentionKernelArgs, MergeKernelArgs, Submatrices>;
+using KernelArgs =
+    std::variant<AttentionKernelArgs, MergeKernelArgs, Submatrices, AppendKernelArgs>;
 
 // The problem is not empty, and the blueprint is legal for it.
 LaunchPlan PlanLaunches(const Problem& problem, const KernelArgs& args, const Blueprint& blueprint,

@@ -24,6 +24,14 @@ struct RowBlocks {
         heads((all_heads + (heads_in_a_block - 1)) / heads_in_a_block),
         entries(ragged ? Int(1) : batch) {}
 
+  // For a ragged batch of which only sequences of up to `most_rows` have work, if `applies` is 1.
+  // Each sequence then takes the same number of slots, and none is spent on a long one's rows.
+  void KeepToShort(const Int& applies, const Int& batch, const Int& rows, const Int& most_rows) {
+    row_weight = 1 - applies;
+    sequence_weight = 1 + applies * ((most_rows - 1) / size);
+    slots = FirstSlot(batch + 1, rows);
+  }
+
   Int count() const { return slots * heads * entries; }
 
   Int SlotOf(const Int& index) const { return index % slots; }
@@ -33,7 +41,7 @@ struct RowBlocks {
     return (entry * heads + head) * slots + slot;
   }
   Int FirstSlot(const Int& sequence, const Int& first_row) const {
-    return sequence + first_row / size;
+    return sequence * sequence_weight + first_row * row_weight / size;
   }
 
   int size;
@@ -41,6 +49,8 @@ struct RowBlocks {
   Int slots;
   Int heads;
   Int entries;
+  Int sequence_weight = 1;
+  Int row_weight = 1;
 };
 
 inline std::optional<std::string> WhyTooManyBlocks(int64_t blocks) {

@@ -1,7 +1,5 @@
 #include "compiler/tile/convert.h"
 
-#include "compiler/tile/primitives.h"
-
 #include <bit>
 #include <cmath>
 
@@ -84,10 +82,6 @@ Scalar StorageOf(DType dtype) {
                              std::countr_zero(static_cast<unsigned>(SizeOf(dtype))));
 }
 
-Expr Decode(const Expr& stored, const ElementFormat& format) {
-  return Primitives::Current().Widen(stored, format.dtype);
-}
-
 Expr WidenByBits(const Expr& stored, DType dtype) {
   if (stored.type().is_float() || !IsFloat(dtype)) return Cast(stored, Scalar::kF32);
   const Expr code = ZeroExtend(stored, Scalar::kI32);
@@ -96,6 +90,12 @@ Expr WidenByBits(const Expr& stored, DType dtype) {
 
 Expr NarrowByBits(const Expr& value, DType dtype) {
   if (dtype == DType::kF32) return value;
+  if (dtype == DType::kI8) {
+    // Adding this leaves the nearest integer in the low bits.
+    constexpr float kRounder = 0x1.8p23F;
+    const float limit = Info(dtype).largest;
+    return Cast(As(Scalar::kI32, Min(Max(value, -limit), limit) + kRounder), Scalar::kI8);
+  }
   const Expr code = dtype == DType::kBF16 ? Select(IsNan(value), kF32Nan >> 16,
                                                    ShiftToNearestEven(As(Scalar::kI32, value), 16))
                                           : NarrowSmall(value, SmallFloat(dtype));

@@ -2,19 +2,16 @@
 #pragma once
 
 #include "compiler/tile/expr.h"
-#include "support/element_format.h"
+#include "support/dtype.h"
 
 namespace jitattn::tile {
 
 // What a load of this dtype gives: floats narrower than f32 are integers of their size.
 Scalar StorageOf(DType dtype);
 
-// From stored elements to f32, with the best instructions that the current target has.
-Expr Decode(const Expr& stored, const ElementFormat& format);
-
 // Exact, but for f64. A bool gives zero or nonzero.
 Expr WidenByBits(const Expr& stored, DType dtype);
-// Rounds to nearest even. fp8 saturates; f16 and bf16 overflow to infinity.
+// Rounds to nearest even. fp8 and i8 saturate; f16 and bf16 overflow to infinity.
 Expr NarrowByBits(const Expr& value, DType dtype);
 
 }  // namespace jitattn::tile

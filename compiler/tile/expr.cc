@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <functional>
+#include <numeric>
 #include <string_view>
 #include <utility>
 
@@ -190,6 +191,30 @@ Expr MakeVector(const std::vector<Expr>& lanes) {
 
 Expr Lane(const Expr& vector, int index) {
   return Op("llvm.extractelement", {vector.type().scalar}, {vector, index});
+}
+
+Expr Ramp(int lanes, int first, int step) {
+  std::vector<Expr> values(lanes);
+  for (int i = 0; i < lanes; ++i) values[i] = first + i * step;
+  return lanes == 1 ? values[0] : MakeVector(values);
+}
+
+Expr LanesOf(const Expr& vector, int first, int count) {
+  if (count == vector.type().lanes) return vector;
+  if (count == 1) return Lane(vector, first);
+  std::vector<int> lanes(count);
+  std::iota(lanes.begin(), lanes.end(), first);
+  return Emitter::Current().Shuffle(vector, vector, lanes);
+}
+
+Expr Concatenate(std::vector<Expr> pieces) {
+  if (pieces.size() > 1 && pieces[0].type().lanes == 1) return MakeVector(pieces);
+  for (size_t i = 0; i + 1 < pieces.size(); i += 2) {
+    std::vector<int> lanes(2 * pieces[i].type().lanes);
+    std::iota(lanes.begin(), lanes.end(), 0);
+    pieces.push_back(Emitter::Current().Shuffle(pieces[i], pieces[i + 1], lanes));
+  }
+  return pieces.back();
 }
 
 Expr Advance(const Expr& pointer, const Expr& bytes) {

@@ -96,6 +96,11 @@ Expr Bitcast(const Expr& a, Type to);
 Expr Splat(const Expr& a, int lanes);
 Expr MakeVector(const std::vector<Expr>& lanes);
 Expr Lane(const Expr& vector, int index);
+// first, first + step and so on. One lane is a scalar.
+Expr Ramp(int lanes, int first = 0, int step = 1);
+// `count` lanes from `first`, and the reverse, for a power of two of equal pieces.
+Expr LanesOf(const Expr& vector, int first, int count);
+Expr Concatenate(std::vector<Expr> pieces);
 
 Expr Advance(const Expr& pointer, const Expr& bytes);
 // `alignment` defaults to one lane's size.

@@ -3,6 +3,8 @@
 #include <map>
 
 #include "compiler/tile/convert.h"
+#include "compiler/tile/formats.h"
+#include "support/error.h"
 
 namespace jitattn::tile {
 namespace {
@@ -22,20 +24,27 @@ Expr Matrix::Address(const Expr& row, const Expr& column) const {
   const Expr start =
       Advance(data, mapped() ? RowOffset(row) * SizeOf(dtype)
                              : Cast(row, Scalar::kI64) * (row_stride * SizeOf(dtype)));
+  if (IsBlockFormat(dtype)) {
+    const Expr block = (first_column + column) / kBlockElements;
+    return Advance(start, Cast(block, Scalar::kI64) * Info(dtype).block.bytes());
+  }
   return Advance(start, Cast(column, Scalar::kI64) * (column_stride * SizeOf(dtype)));
 }
 
 Expr Matrix::Read(const Expr& row, const Expr& column, int lanes) const {
   Registers elements(std::max(row.type().lanes, column.type().lanes));
-  for (int i = 0; i < std::ssize(elements); ++i) {
-    elements[i] = Load({StorageOf(dtype), lanes}, Address(LaneOf(row, i), LaneOf(column, i)));
-  }
-  return Decode(elements.size() == 1 ? elements[0] : MakeVector(elements), dtype);
+  for (int i = 0; i < std::ssize(elements); ++i)
+    elements[i] = LoadCodes(*this, LaneOf(row, i), LaneOf(column, i), lanes);
+  if (elements.size() == 1)
+    return Decode(*this, elements[0], LoadFactors(*this, row, column), column);
+  Check(!format().has_scales(), "elements with scales are read a run at a time");
+  return Decode(*this, MakeVector(elements), {}, 0);
 }
 
 void Matrix::Write(const Expr& row, const Expr& column, const Expr& value) const {
   const Expr stored = Primitives::Current().Narrow(value, dtype);
-  if (column.type().lanes == 1) return Store(stored, Address(row, column));
+  if (column.type().lanes == 1)
+    return Store(stored, Address(row, column), std::min(alignment, stored.type().bytes()));
   for (int i = 0; i < column.type().lanes; ++i)
     Store(Lane(stored, i), Address(row, Lane(column, i)));
 }
@@ -43,20 +52,38 @@ void Matrix::Write(const Expr& row, const Expr& column, const Expr& value) const
 Matrix Matrix::At(const Expr& row, const Expr& column) const {
   Matrix moved = *this;
   moved.row_offset = nullptr;
-  moved.data = moved.Address(mapped() ? 0 : row, column);
+  moved.first_column = 0;
+  moved.data = moved.Address(mapped() ? 0 : row, IsBlockFormat(dtype) ? 0 : column);
+  if (IsBlockFormat(dtype)) moved.first_column = first_column + Cast(column, Scalar::kI32);
   moved.row_offset = row_offset;
   moved.place.row = place.row + Cast(row, Scalar::kI32);
-  return moved;
+  return scales ? moved.WithScales(scales->At(row, 0)) : moved;
 }
 
-Matrix Matrix::Row(const Expr& row) const { return StagedAt(Address(row, 0), dtype); }
+Matrix Matrix::Row(const Expr& row) const {
+  Matrix one = StagedAt(Address(row, 0 - first_column), dtype);
+  one.first_column = first_column;
+  return scales ? one.WithScales(scales->Row(row)) : one;
+}
 
 Matrix Matrix::StagedAt(const Expr& buffer, DType held) const {
   Matrix staged = *this;
   staged.data = buffer;
   staged.dtype = held;
   staged.row_offset = nullptr;
+  staged.first_column = 0;
+  staged.scales = nullptr;
   return staged;
+}
+
+Matrix Matrix::WithScales(Matrix row_scales) const {
+  Matrix scaled = *this;
+  scaled.scales = std::make_shared<const Matrix>(std::move(row_scales));
+  return scaled;
+}
+
+Matrix Matrix::WithEach(const std::function<Matrix(Matrix)>& change) const {
+  return scales ? change(*this).WithScales(change(*scales)) : change(*this);
 }
 
 Matrix Matrix::Transposed() const {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <memory>
+
 #include <string_view>
 
 #include "compiler/tile/control_flow.h"
 #include "compiler/tile/layout.h"
 #include "compiler/tile/tile.h"
-#include "support/dtype.h"
+#include "support/element_format.h"
 
 namespace jitattn::tile {
 
@@ -40,15 +42,25 @@ struct Matrix {
   // For one from a directory, whose columns are counted at run time: the most that it can have.
   int width = 0;
   std::string_view name;  // Its MatrixNeed's, if it is part of one of the launch's tensors.
+  // Where a block format's column 0 is among those at `data`, which is always a row's start.
+  Expr first_column = 0;
+  // What each row is multiplied by, in a matrix with the same rows. For a block format, a copy in
+  // f32 of the halves that begin its blocks, which is quicker to read.
+  std::shared_ptr<const Matrix> scales = nullptr;
+  int alignment = 0;  // In bytes, of runs of elements that are read or written whole, if known.
 
   int MostColumns() const { return width > 0 ? width : *columns.end.known(); }
   // Whether a channel holds it transposed, so as to copy along contiguous memory.
   bool staged_transposed() const { return width > 0 && row_stride.known() == 1; }
   Matrix AsStaged() const { return staged_transposed() ? Transposed() : *this; }
+  ElementFormat format() const {
+    return {dtype, scales && !IsBlockFormat(dtype) ? scales->dtype : DType::kNone};
+  }
   bool mapped() const { return static_cast<bool>(row_offset); }
   bool contiguous_rows() const { return column_stride.known() == 1; }
   // In elements, from `data`.
   Expr RowOffset(const Expr& row) const;
+  // In a block format, that of the element's block.
   Expr Address(const Expr& row, const Expr& column) const;
 
   // `lanes` adjacent elements of a row, as f32. Or, given a vector of indices, one element for
@@ -64,6 +76,9 @@ struct Matrix {
   Matrix StagedAt(const Expr& buffer, DType held) const;
   Matrix WithRows(const Range& range) const;
   Matrix Transposed() const;
+  Matrix WithScales(Matrix row_scales) const;
+  // The same change, made to this matrix and to any scales.
+  Matrix WithEach(const std::function<Matrix(Matrix)>& change) const;
 };
 
 // What `block` rows from `first_row` cover of a matrix, with rows counted from there.

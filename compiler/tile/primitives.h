@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "compiler/contract/kernel_image.h"
@@ -106,6 +107,10 @@ class Primitives {
   virtual Expr Exp2(const Expr& x);
   // To 2^-11 of the result.
   virtual Expr RoughTanh(const Expr& x);
+  // table[index % 16] in each lane, of 16 f32s, if one instruction does that.
+  virtual std::optional<Expr> Permute(const Expr& /*table*/, const Expr& /*indices*/) {
+    return std::nullopt;
+  }
   virtual Expr Widen(const Expr& stored, DType dtype);
   virtual Expr Narrow(const Expr& value, DType dtype);
 

@@ -37,6 +37,13 @@ mlir::Type ElementType(mlir::MLIRContext* context, DType dtype) {
       return mlir::Float64Type::get(context);
     case DType::kI32:
     case DType::kI64:
+    case DType::kI8:
+    case DType::kQ8_0:
+    case DType::kQ4_0:
+    case DType::kQ4_1:
+    case DType::kQ5_0:
+    case DType::kQ5_1:
+    case DType::kIq4Nl:
       return mlir::IntegerType::get(context, 8 * SizeOf(dtype));
     case DType::kBool:
       return mlir::IntegerType::get(context, 1);
@@ -72,8 +79,8 @@ AttentionSignature SignatureOf(mlir::ValueRange tensors) {
     auto tensor = value.getDefiningOp<TensorOp>();
     const Operand role = tensor.getOperandRole();
     signature.operands[role] = tensor.getOperandType();
-    if (role == Operand::kQ) signature.head_dim = tensor.getType().getDimSize(3);
-    if (role == Operand::kV) signature.value_dim = tensor.getType().getDimSize(3);
+    if (role == Operand::kQ) signature.head_dim = tensor.getColumns();
+    if (role == Operand::kV) signature.value_dim = tensor.getColumns();
   }
   return signature;
 }
@@ -90,7 +97,7 @@ mlir::LogicalResult VerifyTensors(mlir::Operation* op,
     }
     int64_t& dim = last_dims[tensor.getOperandRole()];
     if (dim != 0) return op->emitOpError() << "takes " << tensor.getRole() << " twice";
-    dim = tensor.getType().getShape().back();
+    dim = tensor.getColumns();
   }
   for (const auto& [a, b] : pairs) {
     if (last_dims[a] == 0 || last_dims[b] == 0) return op->emitOpError() << "needs " << names;
@@ -157,7 +164,7 @@ mlir::LogicalResult DropIdleRegion(Pass pass, mlir::PatternRewriter& rewriter) {
 void AttnDialect::initialize() {
   addOperations<TensorOp, ScalarOp, QOffsetOp, ReadOp, NumberOp, TableOp, SizeOp, LookupOp,
                 DeviceCodeOp, QuotientOp, RemainderOp, ToIntOp, PowerOfTwoOp, YieldOp, ForwardOp,
-                BackwardOp, MergeOp, MatmulOp>();
+                BackwardOp, MergeOp, MatmulOp, AppendOp>();
 }
 
 DType DTypeOf(mlir::Type type) {
@@ -183,7 +190,7 @@ mlir::MemRefType MemRefOf(mlir::MLIRContext* context, const AttentionSignature& 
   const TensorType type = signature.operands[operand];
   llvm::SmallVector<int64_t> shape(Rank(operand), kDynamic);
   llvm::SmallVector<int64_t> strides = shape;
-  if (HasHeadDim(operand)) shape[3] = signature.Columns(operand);
+  if (HasHeadDim(operand)) shape[3] = StoredWidth(type.dtype, signature.Columns(operand));
   if (type.contiguous_rows()) strides[3] = 1;
   if (type.layout == LayoutClass::kDense) strides[2] = shape[3];
   if (type.layout == LayoutClass::kSharedRow) shape[2] = 1;
@@ -207,7 +214,8 @@ Operand TensorOp::getOperandRole() { return *FindOperand(getRole()); }
 
 TensorType TensorOp::getOperandType() {
   const mlir::MemRefType type = getType();
-  TensorType result{DTypeOf(type.getElementType())};
+  TensorType result{getFormat() ? ParseDType(*getFormat()).value_or(DType::kNone)
+                                : DTypeOf(type.getElementType())};
   if (type.getRank() != 4) return result;
   const auto strides = type.getStridesAndOffset().first;
   if (IsMaskOrBias(getOperandRole()) && type.getDimSize(2) == 1) {
@@ -219,6 +227,10 @@ TensorType TensorOp::getOperandType() {
   return result;
 }
 
+int64_t TensorOp::getColumns() {
+  return ColumnsIn(getOperandType().dtype, getType().getShape().back());
+}
+
 mlir::LogicalResult TensorOp::verify() {
   const std::optional<Operand> role = FindOperand(getRole());
   if (!role) return emitOpError() << "has the unknown role '" << getRole() << "'";
@@ -226,8 +238,14 @@ mlir::LogicalResult TensorOp::verify() {
   if (type.getRank() != Rank(*role)) {
     return emitOpError() << getRole() << " must have rank " << Rank(*role);
   }
-  if (const auto why = WhyNotDType(*role, DTypeOf(type.getElementType()))) return emitOpError(*why);
-  if (HasHeadDim(*role) && (type.getDimSize(3) < 1 || type.getDimSize(3) > kMaxHeadDim)) {
+  const TensorType own = getOperandType();
+  if (const auto why = WhyNotDType(*role, own.dtype)) return emitOpError(*why);
+  if (getFormat() &&
+      (!IsBlockFormat(own.dtype) || !type.getElementType().isInteger(8) || !own.contiguous_rows() ||
+       StoredWidth(own.dtype, getColumns()) != type.getDimSize(3))) {
+    return emitOpError("needs a block format, and contiguous rows of i8 that hold whole blocks");
+  }
+  if (HasHeadDim(*role) && (getColumns() < 1 || getColumns() > kMaxHeadDim)) {
     return emitOpError() << getRole() << " needs a static head dim from 1 to " << kMaxHeadDim;
   }
   return mlir::success();
@@ -262,7 +280,8 @@ mlir::LogicalResult ReadOp::verify() {
 
 mlir::LogicalResult TableOp::verify() {
   static_assert(kMostTables == 8 && kMostNumbers == 16, "dialect.td has these too");
-  if (getType().getRank() > kMostTableDims || DTypeOf(getType().getElementType()) == DType::kNone) {
+  const DType dtype = DTypeOf(getType().getElementType());
+  if (getType().getRank() > kMostTableDims || dtype == DType::kNone || IsQuantised(dtype)) {
     return emitOpError() << "needs a float, i32, i64 or i1 type of up to " << kMostTableDims
                          << " dims";
   }
@@ -313,6 +332,34 @@ mlir::LogicalResult MergeOp::verify() {
   }
   if (getParts().getDimSize(1) != getOut().getDimSize(1))
     return emitOpError("takes parts with the head dim of its output");
+  return mlir::success();
+}
+
+AppendSignature AppendOp::getSignature() {
+  AppendSignature signature{.interleaved = getInterleaved(),
+                            .contiguous = !getStrided(),
+                            .aligned = !getUnaligned(),
+                            .head_dim = static_cast<int16_t>(getHeadDim()),
+                            .value_dim = static_cast<int16_t>(getValueDim()),
+                            .rotary_dim = static_cast<int16_t>(getRotaryDim())};
+  for (size_t i = 0; i < signature.dtypes.size(); ++i) {
+    if (auto name = getTensors().getAs<mlir::StringAttr>(appended::kTensors[i].name))
+      signature.dtypes[i] = ParseDType(name.getValue()).value_or(DType::kNone);
+  }
+  return signature;
+}
+
+mlir::LogicalResult AppendOp::verify() {
+  const AppendSignature signature = getSignature();
+  if (std::ranges::count(signature.dtypes, DType::kNone) + getTensors().size() !=
+      signature.dtypes.size()) {
+    return emitOpError("names a tensor or a dtype that it does not have");
+  }
+  try {
+    signature.Validate();
+  } catch (const Error& error) {
+    return emitOpError(error.what());
+  }
   return mlir::success();
 }
 

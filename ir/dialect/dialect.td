@@ -26,11 +26,17 @@ def Attn_TensorOp : Attn_ArgumentOp<"tensor"> {
     The type holds all that the kernel may assume: the dtype, the head dim and the static strides.
 
         %k = attn.tensor "k" : memref<?x?x?x64xbf16, strided<[?, ?, 64, 1]>>
+
+    With a `format`, its rows are the bytes of so many blocks.
+
+        %v = attn.tensor "v" {format = "q8_0"} : memref<?x?x?x68xi8, strided<[?, ?, 68, 1]>>
   }];
+  let arguments = (ins StrAttr:$role, OptionalAttr<StrAttr>:$format);
   let results = (outs AnyStridedMemRef:$result);
   let extraClassDeclaration = [{
     ::jitattn::Operand getOperandRole();
     ::jitattn::TensorType getOperandType();
+    int64_t getColumns();
   }];
 }
 
@@ -40,7 +46,7 @@ def Attn_ScalarOp : Attn_ArgumentOp<"scalar"> {
 }
 
 def Attn_QOffsetOp : Attn_Op<"q_offset", [Pure, InAPass]> {
-  let summary = "This sequence's keys less its queries: where the bottom-right diagonal starts";
+  let summary = "Where the diagonal starts: the tensor q_offset, or else the keys less the queries";
   let results = (outs I64:$result);
   let assemblyFormat = "attr-dict";
 }
@@ -165,6 +171,27 @@ def Attn_MergeOp : Attn_Op<"merge"> {
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     ::jitattn::MergeSignature getSignature();
+  }];
+}
+
+def Attn_AppendOp : Attn_Op<"append"> {
+  let summary = "Turns, converts and writes new tokens into a paged cache";
+  let description = [{
+    `tensors` gives the dtype or format of each tensor that the launch has, by its name.
+
+        attn.append 128, 128 rotary 64
+            {k = "f16", k_pages = "q8_0", kv_lengths = "i32", rotary_cos = "f32", ...}
+  }];
+  let arguments = (ins DictionaryAttr:$tensors, I16Attr:$head_dim, I16Attr:$value_dim,
+                       I16Attr:$rotary_dim, UnitAttr:$interleaved, UnitAttr:$strided,
+                       UnitAttr:$unaligned);
+  let assemblyFormat = [{
+    $head_dim `,` $value_dim `rotary` $rotary_dim (`interleaved` $interleaved^)?
+    (`strided` $strided^)? (`unaligned` $unaligned^)? $tensors attr-dict
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::jitattn::AppendSignature getSignature();
   }];
 }
 

@@ -20,9 +20,11 @@ void Build(mlir::OpBuilder& builder, const Attention& problem) {
   llvm::SmallVector<mlir::Value> operands;
   for (const Operand operand : kOperands) {
     if (!problem[operand]) continue;
+    const DType dtype = problem[operand].dtype;
     tensors[operand] = builder.create<attn::TensorOp>(
         nowhere, attn::MemRefOf(builder.getContext(), signature, operand),
-        llvm::StringRef(Name(operand)));
+        llvm::StringRef(Name(operand)),
+        IsBlockFormat(dtype) ? builder.getStringAttr(Name(dtype)) : nullptr);
     const bool read_by_region = IsMaskOrBias(operand) || operand == Operand::kSlopes;
     if (!read_by_region) operands.push_back(tensors[operand]);
   }
@@ -42,6 +44,19 @@ void Build(mlir::OpBuilder& builder, const Merge& problem) {
   };
   builder.create<attn::MergeOp>(builder.getUnknownLoc(), rows(signature.parts), rows(signature.out),
                                 signature.lse);
+}
+
+void Build(mlir::OpBuilder& builder, const Append& problem) {
+  const AppendSignature& signature = problem.signature;
+  mlir::NamedAttrList tensors;
+  for (int i = 0; i < std::ssize(signature.dtypes); ++i) {
+    if (signature.Has(i))
+      tensors.append(appended::kTensors[i].name, builder.getStringAttr(Name(signature.dtypes[i])));
+  }
+  builder.create<attn::AppendOp>(builder.getUnknownLoc(),
+                                 tensors.getDictionary(builder.getContext()), signature.head_dim,
+                                 signature.value_dim, signature.rotary_dim, signature.interleaved,
+                                 !signature.contiguous, !signature.aligned);
 }
 
 void Build(mlir::OpBuilder& builder, const Matmul& problem) {
@@ -83,6 +98,8 @@ struct Module::State {
     for (attn::MergeOp merge : module->getOps<attn::MergeOp>()) signature = merge.getSignature();
     for (attn::MatmulOp matmul : module->getOps<attn::MatmulOp>())
       signature = matmul.getSignature();
+    for (attn::AppendOp append : module->getOps<attn::AppendOp>())
+      signature = append.getSignature();
   }
 
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
@@ -110,11 +127,11 @@ Module::Module(std::string_view text) {
     state_ = std::make_unique<State>();
     state_->module = mlir::parseSourceString<mlir::ModuleOp>(std::string(text), &state_->context);
     Require(static_cast<bool>(state_->module), "{}", state_->diagnostics);
-    Require(
-        llvm::count_if(
-            state_->module->getOps(),
-            llvm::IsaPred<attn::ForwardOp, attn::BackwardOp, attn::MergeOp, attn::MatmulOp>) == 1,
-        "the IR must hold exactly one attn.forward, attn.backward, attn.merge or attn.matmul");
+    Require(llvm::count_if(state_->module->getOps(),
+                           llvm::IsaPred<attn::ForwardOp, attn::BackwardOp, attn::MergeOp,
+                                         attn::MatmulOp, attn::AppendOp>) == 1,
+            "the IR must hold exactly one attn.forward, attn.backward, attn.merge, attn.matmul or "
+            "attn.append");
     state_->Canonicalize();
   });
 }

@@ -133,7 +133,8 @@ void ModifiersInUse::AddTo(Attention& problem) const {
   problem.signature.looks_up =
       modifiers->score.DependsOn(attn::kUsesTable) || modifiers->mask.DependsOn(attn::kUsesTable);
   problem.signature.device_code = modifiers->has_code();
-  if (modifiers->bounds.needs_map()) problem.signature.operands[Operand::kBlockMap] = {DType::kI32};
+  if (modifiers->bounds.needs_map() && !problem.signature.lists_keys())
+    problem.signature.operands[Operand::kBlockMap] = {DType::kI32};
 }
 
 }  // namespace jitattn

@@ -80,7 +80,7 @@ int32_t ReadEntry(const Field& field, std::string_view entry,
   const std::vector<std::string_view> type = absl::StrSplit(value, ':');
   const std::optional<DType> dtype = ParseDType(type[0]);
   const int64_t rank = ParseInteger(type.back()).value_or(-1);
-  Require(type.size() == 2 && dtype && rank >= 0 && rank <= kMostTableDims,
+  Require(type.size() == 2 && dtype && !IsQuantised(*dtype) && rank >= 0 && rank <= kMostTableDims,
           "{}: tables has '{}'; use NAME=NUMBER, or NAME=DTYPE:DIMS with up to {} dims, as in "
           "doc=i32:2",
           field.list, entry, kMostTableDims);

@@ -24,12 +24,9 @@ void ValidateDTypes(const Attention& problem) {
     if (!problem[operand]) continue;
     if (const auto why = WhyNotDType(operand, problem[operand].dtype)) Refuse("{}", *why);
   }
-  const DType q = problem[Operand::kQ].dtype;
-  for (const Operand operand : {Operand::kK, Operand::kV}) {
-    const DType dtype = problem[operand].dtype;
-    Require(dtype == q || IsFp8(dtype), "{} is {} but q is {}; use q's dtype or an fp8 one",
-            Name(operand), Name(dtype), Name(q));
-  }
+  const AttentionSignature& signature = problem.signature;
+  for (const Operand operand : {Operand::kK, Operand::kV})
+    ValidateCacheFormat(Name(operand), signature.FormatOf(operand), signature.Columns(operand));
 }
 
 void ValidateBackward(const Attention& problem) {
@@ -41,8 +38,8 @@ void ValidateBackward(const Attention& problem) {
             "{} belongs to the backward pass, which takes d_out", name);
     if (!signature.backward || !HasHeadDim(operand)) continue;
     const DType dtype = problem[operand].dtype;
-    Require(!IsFp8(dtype), "{} is {}, and fp8 has no gradient; use f32, f16 or bf16", name,
-            Name(dtype));
+    Require(SizeOf(dtype) > 1, "{} is {}, and {} has no gradient; use f32, f16 or bf16", name,
+            Name(dtype), IsFp8(dtype) ? "fp8" : "a quantised format");
     Require(operand == Operand::kOut || dtype == problem[Operand::kQ].dtype, "{} is {}; use q's {}",
             name, Name(dtype), Name(problem[Operand::kQ].dtype));
   }
@@ -50,7 +47,10 @@ void ValidateBackward(const Attention& problem) {
   for (const Operand operand : {Operand::kLse, Operand::kDQ, Operand::kDK, Operand::kDV}) {
     Require(static_cast<bool>(problem[operand]), "the backward pass needs {}", Name(operand));
   }
-  Require(!problem[Operand::kPageTable], "the backward pass takes no page_table");
+  for (const Operand operand : {Operand::kPageTable, Operand::kKTokenScales, Operand::kVTokenScales,
+                                Operand::kKeyIndices}) {
+    Require(!problem[operand], "the backward pass takes no {}", Name(operand));
+  }
   Require(signature.IsRagged(Operand::kQ) == signature.IsRagged(Operand::kK),
           "the backward pass takes both of cu_seqlens_q and cu_seqlens_k, or neither");
   Require(!problem.batch_invariant, "the backward pass takes no batch_invariant");
@@ -64,7 +64,7 @@ void ValidateBackward(const Attention& problem) {
 void ValidateSequences(const Attention& problem) {
   const AttentionSignature& signature = problem.signature;
   if (problem[Operand::kPageTable]) {
-    Require(problem[Operand::kKvLengths] && !problem[Operand::kKOffsets],
+    Require(!problem[Operand::kKOffsets],
             "page_table goes with kv_lengths, and not with cu_seqlens_k");
     Require(problem.page_size >= 1 && problem.page_size <= kMaxExtent,
             "the page size is {}; use 1 to {}", problem.page_size, kMaxExtent);
@@ -81,8 +81,20 @@ void ValidateSequences(const Attention& problem) {
   Require(signature.has_uneven_keys() || (mean_keys == 0 && longest_keys == 0),
           "mean_sk and max_sk go with kv_lengths, cu_seqlens_k or page_size");
   Require(!signature.v_in_k || (signature.value_dim < signature.head_dim &&
-                                problem[Operand::kK].dtype == problem[Operand::kV].dtype),
+                                signature.FormatOf(Operand::kK) == signature.FormatOf(Operand::kV)),
           "v_in_k needs a V of K's dtype with fewer columns");
+}
+
+void ValidatePositions(const Attention& problem) {
+  Require(!problem[Operand::kDiagonal] || problem.causal != Causal::kTopLeft,
+          "q_offset and causal=top_left both place the diagonal; use causal=True with q_offset");
+  CheckedExtent("key_indices' last dim", problem.listed_keys);
+  Require(problem.shared_prefix == 0 || problem[Operand::kPageTable],
+          "shared_prefix goes with page_table");
+  const bool resumes = static_cast<bool>(problem[Operand::kPrefixOut]);
+  Require(resumes == static_cast<bool>(problem[Operand::kPrefixLse]) &&
+              (!resumes || (problem[Operand::kPageTable] && !problem.signature.lists_keys())),
+          "prefix_out goes with prefix_lse and page_table, and not with key_indices");
 }
 
 // The sum of clamp(first + i, 0, limit) for i in [0, count).
@@ -96,15 +108,28 @@ double ClampedRampSum(double first, double count, double limit) {
 
 // Query 0's keys, before they are cut to those that exist. Each later query's are one further on.
 KeySpan FirstBand(const Attention& problem) {
-  const int64_t diagonal = problem.causal == Causal::kTopLeft ? 0 : problem.keys - problem.queries;
+  const int64_t diagonal = problem.diagonal();
   const auto reach = [&](int64_t limit) {
-    return limit == kNoLimit ? problem.keys + problem.queries : limit;
+    return limit == kNoLimit ? problem.keys + problem.queries + std::abs(diagonal) : limit;
   };
   const int64_t right = problem.causal == Causal::kNone ? reach(problem.window_right) : 0;
   return {diagonal - reach(problem.window_left), diagonal + right + 1};
 }
 
 }  // namespace
+
+DType AttentionSignature::product_dtype() const {
+  const auto has_range_of_f32 = [&](Operand operand) {
+    return Info(operands[operand].dtype).exponent_bias == Info(DType::kF32).exponent_bias;
+  };
+  const bool lacks_range = !has_range_of_f32(Operand::kQ) &&
+                           (has_range_of_f32(Operand::kK) || has_range_of_f32(Operand::kV));
+  // An fp8 Q promises that K and V are not rounded on their way to a product.
+  const bool lacks_digits =
+      IsFp8(operands[Operand::kQ].dtype) &&
+      (FormatOf(Operand::kK).has_scales() || FormatOf(Operand::kV).has_scales());
+  return lacks_range || lacks_digits ? DType::kF32 : operands[Operand::kQ].dtype;
+}
 
 void AttentionSignature::SettleLayouts() {
   for (const Operand operand : {Operand::kK, Operand::kV}) {
@@ -125,6 +150,7 @@ void Attention::Validate() const {
   ValidateBackward(*this);
   ValidateDTypes(*this);
   ValidateSequences(*this);
+  ValidatePositions(*this);
   Require(!signature.dropout || !batch_invariant,
           "dropout differs from one batch entry to the next; drop it or batch_invariant");
   Require(AreAddressable(1.0 * batch * heads * std::max(queries, keys)),
@@ -134,9 +160,10 @@ void Attention::Validate() const {
 
 void Attention::SettleAlignment(int bytes) {
   signature.aligned =
-      bytes == 1 || (signature.aligned && std::ranges::all_of(kMainOperands, [&](Operand operand) {
-                       return signature.RowBytes(operand) % bytes == 0;
-                     }));
+      bytes == 1 ||
+      (signature.aligned && std::ranges::all_of(kMainOperands, [&](Operand operand) {
+         return signature.RowBytes(operand) % signature.AlignmentOf(operand, bytes) == 0;
+       }));
 }
 
 KeySpan VisibleKeys(const Attention& problem, int64_t first, int64_t last) {
@@ -145,7 +172,25 @@ KeySpan VisibleKeys(const Attention& problem, int64_t first, int64_t last) {
           std::clamp<int64_t>(band.end + last, 0, problem.keys)};
 }
 
+Attention WithListsAsSequences(Attention problem) {
+  if (!problem.signature.lists_keys()) return problem;
+  return {.signature = problem.signature,
+          .softcap = problem.softcap,
+          .batch_invariant = problem.batch_invariant,
+          .batch = std::min(problem.batch * problem.queries, kMaxExtent),
+          .heads = problem.heads,
+          .kv_heads = problem.kv_heads,
+          .queries = 1,
+          .keys = std::min(problem.listed_keys, problem.keys),
+          .page_size = problem.page_size,
+          .listed_keys = problem.listed_keys};
+}
+
 double VisiblePairs(const Attention& problem) {
+  if (problem.signature.lists_keys()) {
+    return 1.0 * problem.batch * problem.heads * problem.queries *
+           std::min(problem.listed_keys, problem.keys);
+  }
   const KeySpan band = FirstBand(problem);
   const double per_head = ClampedRampSum(band.end, problem.queries, problem.keys) -
                           ClampedRampSum(band.begin, problem.queries, problem.keys);
@@ -159,7 +204,9 @@ double Attention::Flops() const {
 }
 
 double Attention::LeastBytes() const {
-  const double seen = VisibleKeys(*this, 0, queries - 1).size();
+  // Every query may have the same list.
+  const double seen = signature.lists_keys() ? std::min(listed_keys, keys)
+                                             : VisibleKeys(*this, 0, queries - 1).size();
   const double rows = static_cast<double>(batch) * heads * queries;
   const double kv_rows = seen * batch * kv_heads * VisibleShare(*this);
   double bytes = rows * (signature.RowBytes(Operand::kQ) + signature.RowBytes(Operand::kOut) +

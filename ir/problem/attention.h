@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <numeric>
+#include <optional>
 
 #include "ir/problem/limits.h"
 #include "ir/problem/operand.h"
@@ -46,12 +48,15 @@ struct AttentionSignature {
 
   // Whether this operand's sequences lie end to end, or in pages.
   bool IsRagged(Operand operand) const {
-    if (HasKeyRows(operand)) return static_cast<bool>(operands[Operand::kKOffsets]);
-    return (HasHeadDim(operand) || IsPerQuery(operand)) && operands[Operand::kQOffsets];
+    if (FollowsKeys(operand)) return static_cast<bool>(operands[Operand::kKOffsets]);
+    return (HasHeadDim(operand) || IsPerQuery(operand) || operand == Operand::kKeyIndices) &&
+           operands[Operand::kQOffsets];
   }
   bool IsPaged(Operand operand) const {
-    return IsKeyOrValue(operand) && operands[Operand::kPageTable];
+    return (IsKeyOrValue(operand) || IsPerKey(operand)) && operands[Operand::kPageTable];
   }
+  // Whether each query has a list of the keys that it may see.
+  bool lists_keys() const { return static_cast<bool>(operands[Operand::kKeyIndices]); }
   // Whether each score takes a load of its own, and so a register.
   bool loads_for_each_score() const {
     return looks_up || operands[Operand::kMask] || operands[Operand::kBias];
@@ -66,10 +71,24 @@ struct AttentionSignature {
     if (!HasHeadDim(operand)) return 1;
     return Info(operand).width == OperandInfo::Width::kHeadDim ? head_dim : value_dim;
   }
-  ElementFormat FormatOf(Operand operand) const { return operands[operand].dtype; }
+  ElementFormat FormatOf(Operand operand) const {
+    return {operands[operand].dtype,
+            IsKeyOrValue(operand) ? operands[TokenScalesOf(operand)].dtype : DType::kNone};
+  }
+  // Q's dtype, unless it lacks the range of K's or V's.
+  DType product_dtype() const;
+  // What `aligned` promises of an operand's rows, on a device that wants so many bytes. Rows of
+  // blocks seldom have that size, so they need only keep the alignment that they would have end to
+  // end.
+  int AlignmentOf(Operand operand, int bytes) const {
+    return IsBlockFormat(operands[operand].dtype) ? std::gcd(RowBytes(operand), bytes) : bytes;
+  }
   int RowBytes(Operand operand) const { return FormatOf(operand).BytesOf(Columns(operand)); }
   // Of K and V for one key of one head.
-  int key_bytes() const { return RowBytes(Operand::kK) + (v_in_k ? 0 : RowBytes(Operand::kV)); }
+  int key_bytes() const {
+    const auto bytes = [&](Operand of) { return RowBytes(of) + RowBytes(TokenScalesOf(of)); };
+    return bytes(Operand::kK) + (v_in_k ? 0 : bytes(Operand::kV));
+  }
   bool operator==(const AttentionSignature&) const = default;
 };
 
@@ -106,11 +125,19 @@ struct Attention {
   std::array<int32_t, kMostNumbers> numbers{};  // The bits of theirs.
   float visible = 1;  // The share of its squares that a block map shows, where that is known.
   Spread spread;
+  int64_t listed_keys = 0;  // The last extent of key_indices.
+  // These two are no part of a key either.
+  std::optional<int32_t> q_offset;  // If the call gives one number.
+  int64_t shared_prefix = 0;
 
   const TensorType& operator[](Operand operand) const { return signature.operands[operand]; }
   bool operator==(const Attention&) const = default;
 
   int64_t group() const { return heads / std::max<int64_t>(kv_heads, 1); }
+  // The key on the first query's diagonal. One that only the device knows is taken to be the usual.
+  int64_t diagonal() const {
+    return causal == Causal::kTopLeft ? 0 : q_offset.value_or(keys - queries);
+  }
   bool is_even() const { return spread == Spread(); }
   bool has_map() const { return modifiers != nullptr && (*this)[Operand::kBlockMap]; }
 
@@ -124,7 +151,7 @@ struct Attention {
   }
   void Validate() const;
   void SettleAlignment(int bytes);
-  DType product_dtype() const { return (*this)[Operand::kQ].dtype; }
+  DType product_dtype() const { return signature.product_dtype(); }
   double Flops() const;
   double LeastBytes() const;
 };
@@ -139,5 +166,8 @@ struct KeySpan {
 KeySpan VisibleKeys(const Attention& problem, int64_t first, int64_t last);
 
 double VisiblePairs(const Attention& problem);
+
+// With key_indices, the batch of decode steps that does the same work. Otherwise the problem.
+Attention WithListsAsSequences(Attention problem);
 
 }  // namespace jitattn

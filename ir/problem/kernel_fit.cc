@@ -11,7 +11,8 @@ Attention FeaturesOf(Attention problem) {
   problem.signature.operands = {};
   problem.signature.aligned = problem.signature.v_in_k = false;
   problem.batch = problem.heads = problem.kv_heads = problem.queries = problem.keys = 0;
-  problem.page_size = 0;
+  problem.page_size = problem.listed_keys = problem.shared_prefix = 0;
+  problem.q_offset.reset();
   for (int64_t* side : {&problem.window_left, &problem.window_right}) {
     if (*side != kNoLimit) *side = 0;
   }

@@ -42,8 +42,14 @@ Attention Bucket(Attention key) {
   key.numbers = {};
   key.visible = 1;
   key.spread = {};
+  if (key.signature.lists_keys()) key.listed_keys = PowerOfTwo(key.listed_keys, 64);
+  key.q_offset.reset();
+  key.shared_prefix = 0;
   return key;
 }
+
+// It has one kernel for all sizes.
+Append Bucket(const Append& problem) { return {problem.signature}; }
 
 Merge Bucket(const Merge& problem) {
   return {.signature = problem.signature,
@@ -99,6 +105,9 @@ size_t Hash(const Problem& problem) {
       },
       [](const Merge& each) {
         return absl::HashOf(BytesOf(each.signature), each.batch, each.heads, each.rows, each.parts);
+      },
+      [](const Append& each) {
+        return absl::HashOf(BytesOf(each.signature), each.batch, each.heads, each.rows);
       },
       [](const Matmul& each) {
         return absl::HashOf(BytesOf(each.signature), each.m(), each.n(), each.k());

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "support/dtype.h"
+#include "support/element_format.h"
 #include "support/error.h"
 
 namespace jitattn {
@@ -20,6 +21,17 @@ constexpr bool IsActivation(DType dtype) { return IsFloat(dtype) && dtype != DTy
 inline int32_t CheckedExtent(std::string_view what, int64_t count) {
   Require(count >= 0 && count <= kMaxExtent, "{} is {}; use 0 to {}", what, count, kMaxExtent);
   return count;
+}
+
+// Of the cache named "k" or "v".
+inline void ValidateCacheFormat(std::string_view name, const ElementFormat& format, int columns) {
+  const bool scaled = format.row_scales != DType::kNone;
+  Require(scaled || format.dtype != DType::kI8, "{0} is i8, which needs {0}_token_scales", name);
+  if (!IsBlockFormat(format.dtype)) return;
+  Require(!scaled, "{0} is {1}, which has scales of its own; drop {0}_token_scales", name,
+          Name(format.dtype));
+  Require(columns % kBlockElements == 0, "{} has head dim {}, and {} needs a multiple of {}", name,
+          columns, Name(format.dtype), kBlockElements);
 }
 
 // Whether so many rows of any head dim have sizes in bytes that fit in 64 bits.

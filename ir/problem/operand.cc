@@ -6,13 +6,13 @@
 #include "support/text.h"
 
 namespace jitattn {
-namespace {
-
 bool Allows(OperandInfo::Holds holds, DType dtype) {
   using enum OperandInfo::Holds;
   switch (holds) {
     case kActivations:
       return IsActivation(dtype);
+    case kCached:
+      return IsActivation(dtype) || IsQuantised(dtype);
     case kGradients:
     case kAddends:
     case kFactors:
@@ -29,18 +29,21 @@ bool Allows(OperandInfo::Holds holds, DType dtype) {
   return dtype == DType::kI32;
 }
 
-}  // namespace
-
 std::optional<Operand> FindOperand(std::string_view name) {
   const auto* found = std::ranges::find(kOperandInfo, name, &OperandInfo::name);
   return found == kOperandInfo.end() ? std::nullopt : std::optional(found->operand);
 }
 
-std::string_view AllowedDTypes(Operand operand) {
+std::string_view AllowedDTypes(Operand operand) { return AllowedDTypes(Info(operand).holds); }
+
+std::string_view AllowedDTypes(OperandInfo::Holds holds) {
   using enum OperandInfo::Holds;
-  switch (Info(operand).holds) {
+  switch (holds) {
     case kActivations:
       return kActivationDTypes;
+    case kCached:
+      return "f32, f16, bf16, e4m3, e5m2, e4m3fnuz or e5m2fnuz; or int8 with token scales, or "
+             "uint8 with a format";
     case kGradients:
       return "q's dtype";
     case kF32:

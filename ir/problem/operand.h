@@ -38,6 +38,12 @@ enum class Operand : uint8_t {
   kDV,
   kDBias,
   kDSinks,
+  kKTokenScales,
+  kVTokenScales,
+  kKeyIndices,
+  kDiagonal,
+  kPrefixOut,
+  kPrefixLse,
 };
 
 struct OperandInfo {
@@ -47,7 +53,9 @@ struct OperandInfo {
     kKeyRows,
     kScores,
     kMap,
+    kKeyLists,
     kPerQuery,
+    kPerKey,
     kPerHead,
     kPerKvHead,
     kPages,
@@ -57,6 +65,7 @@ struct OperandInfo {
   enum class Width : uint8_t { kNoWidth, kHeadDim, kValueDim };
   enum class Holds : uint8_t {
     kActivations,
+    kCached,     // Activations, which may be quantised.
     kGradients,  // In q's dtype.
     kF32,
     kAddends,  // This and the next are of any float dtype.
@@ -70,6 +79,7 @@ struct OperandInfo {
     kResult,  // The forward pass writes it, and the backward pass reads it.
     kGivenGradient,
     kWantedGradient,
+    kCarried,  // No caller gives it. It is the result of an earlier part of the same call.
   };
 
   Operand operand;
@@ -88,8 +98,8 @@ inline constexpr auto kOperandInfo = [] {
   using enum OperandInfo::Role;
   return std::to_array<OperandInfo>({
       {kQ, "q", kQueryRows, kHeadDim, kActivations, kInput},
-      {kK, "k", kKeyRows, kHeadDim, kActivations, kInput},
-      {kV, "v", kKeyRows, kValueDim, kActivations, kInput},
+      {kK, "k", kKeyRows, kHeadDim, kCached, kInput},
+      {kV, "v", kKeyRows, kValueDim, kCached, kInput},
       {kOut, "out", kQueryRows, kValueDim, kActivations, kResult},
       {kLse, "lse", kPerQuery, kNoWidth, kF32, kResult},
       {kMask, "mask", kScores, kNoWidth, kBools, kInput},
@@ -112,6 +122,12 @@ inline constexpr auto kOperandInfo = [] {
       {kDV, "d_v", kKeyRows, kValueDim, kGradients, kWantedGradient},
       {kDBias, "d_bias", kScores, kNoWidth, kF32, kWantedGradient},
       {kDSinks, "d_sinks", kPerQuery, kNoWidth, kF32, kWantedGradient},
+      {kKTokenScales, "k_token_scales", kPerKey, kNoWidth, kFactors, kInput},
+      {kVTokenScales, "v_token_scales", kPerKey, kNoWidth, kFactors, kInput},
+      {kKeyIndices, "key_indices", kKeyLists, kNoWidth, kIndices, kInput},
+      {kDiagonal, "q_offset", kPerSequence, kNoWidth, kIndices, kInput},
+      {kPrefixOut, "prefix_out", kQueryRows, kValueDim, kF32, kCarried},
+      {kPrefixLse, "prefix_lse", kPerQuery, kNoWidth, kF32, kCarried},
   });
 }();
 
@@ -138,8 +154,10 @@ constexpr int Rank(Operand operand) {
     case kKeyRows:
     case kScores:
     case kMap:
+    case kKeyLists:
       return 4;
     case kPerQuery:
+    case kPerKey:
       return 3;
     case kPerHead:
     case kPerKvHead:
@@ -171,19 +189,34 @@ constexpr bool IsPerScore(Operand operand) {
 constexpr bool HasKeyRows(Operand operand) {
   return Info(operand).shape == OperandInfo::Shape::kKeyRows;
 }
+constexpr bool IsPerKey(Operand operand) {
+  return Info(operand).shape == OperandInfo::Shape::kPerKey;
+}
+constexpr bool IsCarried(Operand operand) {
+  return Info(operand).role == OperandInfo::Role::kCarried;
+}
+// Whether its rows lie as those of K do.
+constexpr bool FollowsKeys(Operand operand) { return HasKeyRows(operand) || IsPerKey(operand); }
+// Of K or V.
+constexpr Operand TokenScalesOf(Operand operand) {
+  return operand == Operand::kK ? Operand::kKTokenScales : Operand::kVTokenScales;
+}
 constexpr bool IsMaskOrBias(Operand operand) { return IsPerScore(operand) && !IsGradient(operand); }
 constexpr bool IsKeyOrValue(Operand operand) { return HasKeyRows(operand) && !IsGradient(operand); }
 // Whether a caller may leave out its leading dims, or give 1 for any.
 constexpr bool Broadcasts(Operand operand) {
   using enum OperandInfo::Shape;
   const OperandInfo::Shape shape = Info(operand).shape;
-  return IsMaskOrBias(operand) || shape == kPerHead || shape == kPerKvHead;
+  return IsMaskOrBias(operand) || shape == kPerHead || shape == kPerKvHead || shape == kKeyLists ||
+         operand == Operand::kDiagonal;
 }
 
 std::optional<Operand> FindOperand(std::string_view name);
 
 // In words, for messages.
 std::string_view AllowedDTypes(Operand operand);
+std::string_view AllowedDTypes(OperandInfo::Holds holds);
+bool Allows(OperandInfo::Holds holds, DType dtype);
 // Why the operand cannot have this dtype, or nothing if it can.
 std::optional<std::string> WhyNotDType(Operand operand, DType dtype);
 

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "ir/problem/append.h"
 #include "ir/problem/attention.h"
 #include "ir/problem/matmul.h"
 #include "ir/problem/merge.h"
@@ -11,10 +12,11 @@
 namespace jitattn {
 
 // The types that a kernel is compiled for.
-using Signature = std::variant<AttentionSignature, MergeSignature, MatmulSignature>;
+using Signature =
+    std::variant<AttentionSignature, MergeSignature, MatmulSignature, AppendSignature>;
 
 // One operation, with its signature and its sizes. Each has the members that are forwarded here.
-class Problem : public std::variant<Attention, Merge, Matmul> {
+class Problem : public std::variant<Attention, Merge, Matmul, Append> {
  public:
   using variant::variant;
 
@@ -47,6 +49,10 @@ class Problem : public std::variant<Attention, Merge, Matmul> {
 
   // Null if it is another operation.
   const Attention* attention() const { return std::get_if<Attention>(this); }
+  // If not, it only moves rows, and has one kernel.
+  bool multiplies_matrices() const {
+    return attention() != nullptr || std::holds_alternative<Matmul>(*this);
+  }
   bool has_device_code() const {
     return attention() != nullptr && attention()->signature.device_code;
   }

@@ -24,12 +24,14 @@ const std::vector<std::string>& LayoutNames() {
 
 // Q, K, V, the output and any gradients of theirs always exist. Any other operand's key says that
 // it does, and its dtype.
-bool IsRequired(Operand operand) { return HasHeadDim(operand); }
+bool IsRequired(Operand operand) { return HasHeadDim(operand) && !IsCarried(operand); }
 
 std::string DTypeKey(Operand operand) {
   if (operand == Operand::kQ) return "dtype";
   return Format("{}{}", Name(operand), IsRequired(operand) ? "_dtype" : "");
 }
+
+std::string FormatKey(Operand operand) { return Format("{}_format", Name(operand)); }
 
 std::string LayoutKey(Operand operand) { return Format("{}_layout", Name(operand)); }
 
@@ -80,6 +82,8 @@ class Fields {
 
 DType ReadDType(const Field& field, Operand operand) {
   if (const std::optional<DType> dtype = ParseDType(field.value)) return *dtype;
+  // QOffsetFeature reads the number.
+  if (operand == Operand::kDiagonal) return UsualDType(operand);
   Require(!IsRequired(operand), "{}: {} is '{}'; use {}", field.list, field.key, field.value,
           AllowedDTypes(operand));
   return field.Flag() ? UsualDType(operand) : DType::kNone;
@@ -89,12 +93,20 @@ TensorType ReadOperand(Fields& fields, Operand operand, DType otherwise) {
   const Field* dtype = fields.Find(DTypeKey(operand));
   const Field* layout = Rank(operand) == 4 ? fields.Find(LayoutKey(operand)) : nullptr;
   TensorType type{dtype ? ReadDType(*dtype, operand) : otherwise};
+  if (const Field* format = IsKeyOrValue(operand) ? fields.Find(FormatKey(operand)) : nullptr) {
+    std::vector<std::string> names;
+    for (const DType each : kBlockFormats) names.emplace_back(Name(each));
+    if (const size_t chosen = format->Choice(names); chosen > 0) type.dtype = kBlockFormats[chosen];
+  }
   if (!type) return type;
   type.layout = ContiguousLayout(operand);
   if (!layout) return type;
   const auto wanted = static_cast<LayoutClass>(layout->Choice(LayoutNames()));
   Require(wanted != LayoutClass::kSharedRow || IsMaskOrBias(operand),
           "{}: {} is shared_row, which only a mask or a bias can be", layout->list, layout->key);
+  Require(wanted != LayoutClass::kStrided || !IsBlockFormat(type.dtype),
+          "{}: {} is strided, but the bytes of a row of {} must be adjacent", layout->list,
+          layout->key, Name(type.dtype));
   if (wanted != LayoutClass::kDense) type.layout = wanted;
   return type;
 }
@@ -112,6 +124,17 @@ struct CountFeature {
   int64_t usual = 0;  // It is also the least.
   int64_t Read(const Field& field) const { return field.Integer(usual, kMaxExtent); }
   std::string Spell(int64_t value) const { return value == usual ? "" : Format("{}", value); }
+};
+
+// Its key is also that of the operand, which holds a dtype in place of the number.
+struct QOffsetFeature {
+  static std::optional<int32_t> Read(const Field& field) {
+    if (ParseDType(field.value)) return std::nullopt;
+    return field.Integer(-kMaxExtent, kMaxExtent);
+  }
+  static std::string Spell(std::optional<int32_t> value) {
+    return value ? Format("{}", *value) : "";
+  }
 };
 
 struct PrecisionFeature {
@@ -142,7 +165,8 @@ struct CausalFeature {
 void ForEachFeature(auto& problem, const auto& visit) {
   // These name every field, so a new one does not compile until it is given a place in the text.
   auto& [signature, causal, softcap, batch_invariant, window_left, window_right, batch, heads,
-         kv_heads, queries, keys, page_size, modifiers, numbers, visible, spread] = problem;
+         kv_heads, queries, keys, page_size, modifiers, numbers, visible, spread, listed_keys,
+         q_offset, shared_prefix] = problem;
   auto& [operands, head_dim, value_dim, backward, fast, aligned, v_in_k, looks_up, device_code,
          dropout, spare] = signature;
   visit("causal", causal, CausalFeature{});
@@ -160,6 +184,9 @@ void ForEachFeature(auto& problem, const auto& visit) {
   visit("max_sq", longest_queries, CountFeature{});
   visit("mean_sk", mean_keys, CountFeature{});
   visit("max_sk", longest_keys, CountFeature{});
+  visit("listed_keys", listed_keys, CountFeature{});
+  visit("q_offset", q_offset, QOffsetFeature{});
+  visit("shared_prefix", shared_prefix, CountFeature{});
 }
 
 std::string TextOf(const Merge& problem) {
@@ -187,6 +214,58 @@ Merge ReadMerge(Fields& fields) {
   problem.heads = fields.Integer("h", 0, kMaxExtent, 1);
   problem.rows = fields.Integer("sq", 0, kMaxExtent, 1);
   problem.parts = fields.Integer("parts", 1, kMostMergedParts, 2);
+  return problem;
+}
+
+std::string AppendKey(int tensor) {
+  if (tensor == appended::kK) return "dtype";
+  return tensor == appended::kV ? "v_dtype" : std::string(appended::kTensors[tensor].name);
+}
+
+// What a tensor is if the text does not say. It depends only on those before it.
+DType UsualDType(const AppendSignature& signature, int tensor) {
+  using enum appended::Tensor;
+  if (tensor == kK) return DType::kF32;
+  if (tensor == kV || tensor == kKPages) return signature.dtypes[kK];
+  if (tensor == kVPages) return signature.Has(kV) ? signature.dtypes[kKPages] : DType::kNone;
+  if (tensor == kPageTable || tensor == kKvLengths) return DType::kI32;
+  return tensor >= kCos && signature.rotary_dim > 0 ? DType::kF32 : DType::kNone;
+}
+
+std::string TextOf(const Append& problem) {
+  const AppendSignature& signature = problem.signature;
+  std::string text = Format("op=append,b={},h={},sq={},d={},dv={}", problem.batch, problem.heads,
+                            problem.rows, signature.head_dim, signature.value_dim);
+  for (int tensor = 0; tensor < std::ssize(signature.dtypes); ++tensor) {
+    const DType dtype = signature.dtypes[tensor];
+    if (tensor == appended::kK || dtype != UsualDType(signature, tensor))
+      text += Format(",{}={}", AppendKey(tensor), signature.Has(tensor) ? Name(dtype) : "0");
+  }
+  if (signature.rotary_dim > 0) text += Format(",rotary_dim={}", signature.rotary_dim);
+  return text + (signature.interleaved ? ",rotary_interleaved=1" : "") +
+         (signature.contiguous ? "" : ",strided=1") + (signature.aligned ? "" : ",aligned=0");
+}
+
+Append ReadAppend(Fields& fields) {
+  Append problem;
+  AppendSignature& signature = problem.signature;
+  signature.rotary_dim = fields.Integer("rotary_dim", 0, kMaxHeadDim, 0);
+  for (int tensor = 0; tensor < std::ssize(signature.dtypes); ++tensor) {
+    const Field* field = fields.Find(AppendKey(tensor));
+    // An operand of attention that reads the same kind of value.
+    const bool is_index = appended::kTensors[tensor].holds == OperandInfo::Holds::kIndices;
+    const Operand like = is_index ? Operand::kKvLengths : Operand::kKScale;
+    signature.dtypes[tensor] = field ? ReadDType(*field, like) : UsualDType(signature, tensor);
+  }
+  signature.head_dim = fields.Integer("d", 1, kMaxHeadDim, 128);
+  signature.value_dim = fields.Integer("dv", 0, kMaxHeadDim, signature.head_dim);
+  if (!signature.Has(appended::kV)) signature.value_dim = 0;
+  signature.interleaved = fields.Flag("rotary_interleaved", false);
+  signature.contiguous = !fields.Flag("strided", false);
+  signature.aligned = fields.Flag("aligned", true);
+  problem.batch = fields.Integer("b", 0, kMaxExtent, 1);
+  problem.heads = fields.Integer("h", 0, kMaxExtent, 1);
+  problem.rows = fields.Integer("sq", 0, kMaxExtent, 1);
   return problem;
 }
 
@@ -262,8 +341,12 @@ Attention ReadAttention(Fields& fields, bool backward) {
   if (problem.causal != Causal::kNone) problem.window_right = kNoLimit;
   // A page size is enough to say that the keys are paged.
   for (const Operand operand : {Operand::kPageTable, Operand::kKvLengths}) {
-    if (problem.page_size > 0 && !problem[operand]) signature.operands[operand] = {DType::kI32};
+    if (problem.page_size > 0 && !fields.Has(DTypeKey(operand)))
+      signature.operands[operand] = {DType::kI32};
   }
+  // And a count, that they are listed.
+  if (problem.listed_keys > 0 && !signature.lists_keys())
+    signature.operands[Operand::kKeyIndices] = {DType::kI32, LayoutClass::kRows};
   signature.SettleLayouts();
   ReadModifiers([&](const std::string& key) { return fields.Find(key); }, problem);
   return problem;
@@ -278,9 +361,13 @@ std::string TextOf(Attention problem) {
              signature.head_dim, signature.value_dim);
   for (const Operand operand : kOperands) {
     const TensorType type = problem[operand];
+    if (!type && operand == Operand::kKvLengths && problem.page_size > 0) text += ",kv_lengths=0";
     if (!type || operand == Operand::kBlockMap) continue;
-    if (operand == Operand::kQ || !IsRequired(operand) ||
-        type.dtype != problem[Operand::kQ].dtype) {
+    if (operand == Operand::kDiagonal && problem.q_offset) continue;
+    if (IsBlockFormat(type.dtype)) {
+      text += Format(",{}={}", FormatKey(operand), Name(type.dtype));
+    } else if (operand == Operand::kQ || !IsRequired(operand) ||
+               type.dtype != problem[Operand::kQ].dtype) {
       text += Format(",{}={}", DTypeKey(operand), Name(type.dtype));
     }
     if (type.layout != ContiguousLayout(operand)) {
@@ -305,6 +392,7 @@ const std::vector<Reader>& Readers() {
       {"merge", [](Fields& fields) -> Problem { return ReadMerge(fields); }},
       {"backward", [](Fields& fields) -> Problem { return ReadAttention(fields, true); }},
       {"matmul", [](Fields& fields) -> Problem { return ReadMatmul(fields); }},
+      {"append", [](Fields& fields) -> Problem { return ReadAppend(fields); }},
   };
   return readers;
 }
@@ -327,7 +415,7 @@ void RequireSizes(const Problem& problem) {
         Require(attention.queries != kMissing && attention.signature.head_dim != kMissing,
                 "sq and d are required, as in b=1,h=16,sq=1024,sk=1024,d=128,dtype=bf16");
       },
-      [](const Merge&) {},
+      [](const Merge&) {}, [](const Append&) {},
       [](const Matmul& matmul) {
         Require(std::ranges::none_of(matmul.partition, &std::vector<int64_t>::empty),
                 "m, n and k are required, as in op=matmul,m=4096,n=1024+1024,k=8192,dtype=bf16");

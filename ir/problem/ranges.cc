@@ -214,6 +214,10 @@ void AddKeys(const Box<Merge>& box, const ProblemRange& /*range*/, Cover& cover)
       {Along(box, &Merge::rows, cover.keying()), Along(box, &Merge::parts, cover.keying())}, cover);
 }
 
+void AddKeys(const Box<Append>& box, const ProblemRange& /*range*/, Cover& cover) {
+  cover.Add(box.most);
+}
+
 std::vector<Box<Matmul>> WithCorners(const Box<Matmul>& box) {
   std::vector<Box<Matmul>> boxes = {box};
   for (const Dim dim : kDims) {
@@ -257,8 +261,9 @@ void AddKeys(const Box<Matmul>& whole, const ProblemRange& /*range*/, Cover& cov
 
 // How uneven a recorded batch was is no part of its key, and would be untrue of other sizes.
 bool DescribesOneBatch(const Field& field) {
-  return !IsRange(field) && (field.key == "sequences" || field.key == "max_sq" ||
-                             field.key == "mean_sk" || field.key == "max_sk");
+  return !IsRange(field) &&
+         (field.key == "sequences" || field.key == "max_sq" || field.key == "shared_prefix" ||
+          field.key == "mean_sk" || field.key == "max_sk");
 }
 
 Span ReadSpan(const Field& field) {

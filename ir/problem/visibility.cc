@@ -15,7 +15,7 @@ using attn::Inputs;
 template <typename Visit>
 void ForEachPoint(const Attention& problem, int count, Visit visit) {
   Inputs at;
-  at[Input::kQOffset] = {problem.keys - problem.queries};
+  at[Input::kQOffset] = {problem.q_offset.value_or(problem.keys - problem.queries)};
   for (int n = 0; n < count && !problem.empty(); ++n) {
     // Multiples of unrelated irrationals spread evenly, and follow no tile size.
     const auto along = [&](double step, int64_t extent) -> int64_t {
@@ -66,7 +66,8 @@ attn::Number NumbersOf::NumberAt(int index) const {
 }
 
 bool HasMaskModifier(const Attention& problem) {
-  return problem.modifiers != nullptr && !problem.modifiers->mask.Is(attn::Bool(true));
+  return problem.modifiers != nullptr && !problem.modifiers->mask.Is(attn::Bool(true)) &&
+         !problem.signature.lists_keys();
 }
 
 double VisibleShare(const Attention& problem, int rows, int keys) {

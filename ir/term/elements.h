@@ -11,6 +11,7 @@ namespace jitattn {
 // The bytes of the nearest element.
 std::string Encode(DType dtype, double value);
 double Decode(DType dtype, const void* element);
+std::array<float, kBlockElements> DecodeBlock(DType dtype, const void* block);
 attn::Number DecodeNumber(DType dtype, const void* element);
 
 }  // namespace jitattn

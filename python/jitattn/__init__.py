@@ -16,7 +16,7 @@ with contextlib.suppress(ImportError):
 
 from jitattn import _core, expr
 from jitattn._arguments import arrays, matmul_grids, side_gradients
-from jitattn._arguments.docstrings import documented
+from jitattn._arguments.docstrings import APPEND_ARGUMENTS, documented
 from jitattn._arguments.modifiers import DeviceCode
 from jitattn._arguments.option_table import KEYWORDS
 from jitattn._errors import Error, InvalidArgument
@@ -28,6 +28,7 @@ __all__ = [
     "InvalidArgument",
     "Options",
     "Table",
+    "append",
     "attention",
     "attention_backward",
     "attention_paged",
@@ -37,6 +38,7 @@ __all__ = [
     "explain",
     "expr",
     "merge",
+    "row_bytes",
     "stats",
     "tiled_matmul",
     "tune",
@@ -81,6 +83,13 @@ class _CommonOptions(TypedDict, total=False):
     deterministic: bool | None
     follow_torch: bool | None
     blueprint: str | None
+    k_format: str | None
+    v_format: str | None
+    k_token_scales: Any
+    v_token_scales: Any
+    key_indices: Any
+    q_offset: Any
+    shared_prefix: int | None
 
 
 class _VarlenOptions(_CommonOptions, total=False):
@@ -95,7 +104,10 @@ class Options(_VarlenOptions, total=False):
     page_table: Any
 
 
-_FORWARD_ONLY = ("out_dtype", "return_lse", "page_table", "batch_invariant")
+_FORWARD_ONLY = (
+    *("out_dtype", "return_lse", "page_table", "batch_invariant", "key_indices", "shared_prefix"),
+    *("k_format", "v_format", "k_token_scales", "v_token_scales"),
+)
 _ATTENTION_OR_MATMUL = {
     "q": "The queries, as [B, Hq, Sq, D], or the grid a of a tiled_matmul.",
     "k": "The keys, as [B, Hkv, Sk, D], or the grid b of a tiled_matmul.",
@@ -166,6 +178,47 @@ def attention_paged(
     """Computes attention on a KV cache that is kept in pages."""
     pages = _required(page_table=page_table, kv_lengths=kv_lengths)
     return _core.attention(q, k_pages, v_pages, {**options, **pages, "cu_seqlens_q": cu_seqlens_q})
+
+
+@documented(**APPEND_ARGUMENTS)
+def append(
+    k: Any,
+    v: Any,
+    k_pages: Any,
+    v_pages: Any,
+    page_table: Any,
+    kv_lengths: Any,
+    cu_seqlens: Any = None,
+    *,
+    k_format: str | None = None,
+    v_format: str | None = None,
+    k_token_scales: Any = None,
+    v_token_scales: Any = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
+    rotary_cos: Any = None,
+    rotary_sin: Any = None,
+    rotary_interleaved: bool = False,
+    follow_torch: bool = False,
+) -> None:
+    """Writes new keys and values into a paged cache, after each sequence's first `kv_lengths`.
+
+    It converts them to the pages' dtype or format, and leaves `kv_lengths` as it is.
+    """
+    _core.append(locals())
+
+
+@documented(format="One of the block formats, such as q8_0.", head_dim="The elements in a row.")
+def row_bytes(format: str, head_dim: int) -> int:
+    """Returns the last dim of a uint8 array that holds keys or values in a block format."""
+    if format not in _core.BLOCK_BYTES:
+        raise InvalidArgument(f"format is {format!r}; use one of {', '.join(_core.BLOCK_BYTES)}")
+    blocks, rest = divmod(head_dim, _core.BLOCK_ELEMENTS)
+    if rest or blocks < 1:
+        raise InvalidArgument(
+            f"head_dim is {head_dim}, and {format} needs a multiple of {_core.BLOCK_ELEMENTS}"
+        )
+    return blocks * _core.BLOCK_BYTES[format]
 
 
 @documented(

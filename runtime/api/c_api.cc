@@ -9,10 +9,13 @@
 #include "ir/problem/problem_text.h"
 #include "runtime/api/cache_actions.h"
 #include "runtime/api/doctor.h"
+#include "runtime/api/plan.h"
+#include "runtime/call/append_call.h"
 #include "runtime/call/attention_call.h"
 #include "runtime/call/matmul_call.h"
 #include "runtime/call/merge_call.h"
 #include "runtime/call/modifier_tables.h"
+#include "runtime/call/sequences.h"
 #include "runtime/call/structs.h"
 #include "runtime/devices/float_state.h"
 #include "runtime/engine/bench.h"
@@ -24,14 +27,6 @@
 
 struct jitattn_context : jitattn::Engine {
   using Engine::Engine;
-};
-
-struct jitattn_plan {
-  jitattn::Engine& engine;
-  jitattn::Device& device;
-  jitattn::Attention problem;
-  jitattn::Serving serving;
-  size_t workspace_bytes;
 };
 
 namespace jitattn {
@@ -113,6 +108,7 @@ struct Request {
       Require(fields.gpu >= 0, "request: gpu is {}; use 0 or more", fields.gpu);
       device = &engine.devices().Named(fields.target != nullptr ? fields.target : "", fields.gpu);
       problem.SettleAlignment(device->target().row_alignment());
+      if (problem.attention() != nullptr) AdoptParts(Parts(*problem.attention()));
       return;
     }
     Require(fields.target == nullptr,
@@ -126,6 +122,8 @@ struct Request {
     const jitattn_attention_args args = Read(fields.args, "args");
     AttentionCall call(args);
     Adopt(call, args, purpose);
+    AdoptParts(
+        engine.PartsOf(call, /*readable=*/HasLengths(call.attention(), call.attention_args())));
     if (call.memory().device_type != kDLCPU) return;
     std::get<Attention>(problem).visible =
         VisibleOnTheHost(call.attention(), call.attention_args());
@@ -140,6 +138,21 @@ struct Request {
     if (!forced) forced = Forced(args.blueprint);
   }
 
+  void AdoptParts(const Parts& found) {
+    if (forced || engine.settings().tune == TuneMode::kFixed) return;
+    for (const Part& part : found) parts.emplace_back(part.problem);
+  }
+
+  // The report on the problem, with one on each of its parts.
+  Report WithParts(const std::function<Report(const Demand&)>& report_on) const {
+    Report report = engine.WithWhereabouts(report_on(demand()), demand());
+    for (const Problem& part : parts) {
+      report.parts.push_back(engine.WithWhereabouts(report_on({*device, part}), {*device, part}));
+      report.cut_short |= report.parts.back().cut_short;
+    }
+    return report;
+  }
+
   Demand demand() const { return {*device, problem, forced}; }
 
   Engine& engine;
@@ -147,6 +160,7 @@ struct Request {
   std::optional<Blueprint> forced;
   Device* device = nullptr;
   Problem problem;
+  std::vector<Problem> parts;
   void* stream = nullptr;
 };
 
@@ -190,6 +204,7 @@ Problem SizedAs(const Module& module, const Problem& given, const Target& target
         return attention;
       },
       [&](const MergeSignature& signature) -> Problem { return sized(Merge(), signature); },
+      [&](const AppendSignature& signature) -> Problem { return sized(Append(), signature); },
       [&](const MatmulSignature& signature) -> Problem {
         return sized(std::get<Matmul>(ParseProblem("m=4096,n=4096,k=4096")), signature);
       });
@@ -318,6 +333,14 @@ jitattn_status jitattn_merge(jitattn_context* context, const jitattn_merge_args*
   });
 }
 
+jitattn_status jitattn_append(jitattn_context* context, const jitattn_append_args* args) {
+  return Guard([&] {
+    const jitattn_append_args given = Read(args, "args");
+    jitattn::AppendCall call(given);
+    jitattn::EngineOf(context).Run(call, std::nullopt, {given.stream});
+  });
+}
+
 jitattn_status jitattn_tiled_matmul(jitattn_context* context, const jitattn_matmul_args* args) {
   return Guard([&] { RunCall<jitattn::MatmulCall>(context, Read(args, "args")); });
 }
@@ -328,16 +351,8 @@ jitattn_status jitattn_plan_create(jitattn_context* context, const jitattn_atten
     NotNull(plan, "plan") = nullptr;
     const jitattn_attention_args given = Read(args, "args");
     AttentionCall call(given);
-    jitattn::Engine& engine = jitattn::EngineOf(context);
-    jitattn::Device& device = engine.Place(call);
-    engine.Record(call.problem());
-    const jitattn::Serving serving =
-        engine.Choose({device, call.problem(), jitattn::Forced(given.blueprint)}, given.stream);
-    const jitattn::LoadedKernel& loaded = *serving.loaded;
-    // A graph that captures its runs may outlive the plan.
-    if (device.traits().asynchronous) loaded.pinned = true;
-    *plan = new jitattn_plan{engine, device, call.attention(), serving,
-                             loaded.kernel->WorkspaceBytes(call.problem(), call.args())};
+    *plan = new jitattn_plan(jitattn::EngineOf(context), call, jitattn::Forced(given.blueprint),
+                             given.stream);
   });
 }
 
@@ -347,11 +362,11 @@ void jitattn_plan_destroy(jitattn_plan* plan) {
 }
 
 size_t jitattn_plan_workspace_size(const jitattn_plan* plan) {
-  return plan != nullptr ? plan->workspace_bytes : 0;
+  return plan != nullptr ? plan->workspace_bytes() : 0;
 }
 
 const char* jitattn_plan_blueprint(const jitattn_plan* plan) {
-  return plan != nullptr ? plan->serving.loaded->id.blueprint.c_str() : "";
+  return plan != nullptr ? plan->blueprint().c_str() : "";
 }
 
 jitattn_status jitattn_plan_run(const jitattn_plan* plan, const jitattn_attention_args* args,
@@ -359,23 +374,7 @@ jitattn_status jitattn_plan_run(const jitattn_plan* plan, const jitattn_attentio
   return Guard([&] {
     const jitattn_attention_args given = Read(args, "args");
     AttentionCall call(given);
-    const jitattn::Device& device = NotNull(plan, "plan").engine.Place(call);
-    Require(&device == &plan->device, "the tensors are not on the plan's device");
-    if (!call.FitsKernelOf(plan->problem)) {
-      jitattn::Refuse("the plan is for calls like {}, not {}", jitattn::ToText(plan->problem),
-                      ToText(call.problem()));
-    }
-    const jitattn::LoadedKernel& loaded = *plan->serving.loaded;
-    RequireLegal(WhyNotTheseSizes(call.problem(), loaded.blueprint), loaded.blueprint,
-                 device.target());
-    const size_t needed =
-        std::max(loaded.kernel->WorkspaceBytes(call.problem(), call.args()), plan->workspace_bytes);
-    Require(needed == 0 || (workspace != nullptr && workspace_size >= needed),
-            "the workspace has {} bytes; the plan needs {}{}", workspace ? workspace_size : 0,
-            needed, needed > plan->workspace_bytes ? " at these lengths" : "");
-    call.CheckData();
-    if (call.problem().empty()) return;
-    jitattn::Engine::Launch(plan->serving, call, {given.stream, workspace});
+    NotNull(plan, "plan").Run(call, given.stream, workspace, workspace_size);
   });
 }
 
@@ -391,7 +390,7 @@ jitattn_status jitattn_explain(jitattn_context* context, const jitattn_request* 
                                char** json) {
   return Reply(json, [&] {
     const Request r(context, request);
-    return ToJson(r.engine.WithWhereabouts(r.engine.Explain(r.demand()), r.demand()));
+    return ToJson(r.WithParts([&](const jitattn::Demand& each) { return r.engine.Explain(each); }));
   });
 }
 
@@ -400,12 +399,14 @@ jitattn_status jitattn_tune(jitattn_context* context, const jitattn_request* req
     const double budget = r.fields.budget_seconds;
     Require(budget >= 0, "the budget is {} seconds; use a positive number", budget);
     Require(!r.forced, "tuning chooses the blueprint; do not force one");
-    return r.engine.WithWhereabouts(r.engine.Tune(*r.device, r.problem,
-                                                  {.budget_seconds = budget > 0 ? budget : INFINITY,
-                                                   .exhaustive = r.fields.exhaustive != 0,
-                                                   .resume = r.fields.resume != 0,
-                                                   .stream = r.stream}),
-                                    r.demand());
+    const double share = budget > 0 ? budget / (1 + r.parts.size()) : INFINITY;
+    return r.WithParts([&](const jitattn::Demand& each) {
+      return r.engine.Tune(each.device, each.problem,
+                           {.budget_seconds = share,
+                            .exhaustive = r.fields.exhaustive != 0,
+                            .resume = r.fields.resume != 0,
+                            .stream = r.stream});
+    });
   });
 }
 

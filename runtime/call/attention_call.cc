@@ -7,6 +7,7 @@
 #include "ir/problem/kernel_fit.h"
 #include "runtime/call/binding.h"
 #include "runtime/call/modifier_tables.h"
+#include "runtime/call/parts.h"
 #include "runtime/call/sequences.h"
 #include "runtime/options/options.h"
 #include "support/error.h"
@@ -24,27 +25,19 @@ constexpr auto kFieldOfOperand = [] {
   }
   return fields;
 }();
-static_assert(std::ranges::count(kFieldOfOperand, nullptr) == 0, "an operand has no tensor option");
-static_assert(options::kTensorCount == kOperands.size() + 1,
+constexpr size_t kCarried = std::ranges::count_if(kOperands, IsCarried);
+static_assert(std::ranges::count(kFieldOfOperand, nullptr) == kCarried,
+              "an operand has no tensor option");
+static_assert(options::kTensorCount == kOperands.size() - kCarried + 1,
               "a tensor option other than the seed has no operand");
 
 PerOperand<const DLTensor*> TensorsOf(const jitattn_attention_args& given) {
   PerOperand<const DLTensor*> tensors;
-  std::ranges::transform(kFieldOfOperand, tensors.begin(),
-                         [&](options::TensorField field) { return given.*field; });
+  std::ranges::transform(kFieldOfOperand, tensors.begin(), [&](options::TensorField field) {
+    return field != nullptr ? given.*field : nullptr;
+  });
   tensors[Operand::kBlockMap] = nullptr;  // The modifiers say whether there is one.
   return tensors;
-}
-
-float Finite(std::string_view name, double value) {
-  Require(std::abs(value) <= std::numeric_limits<float>::max(), "{} is {}; use a finite f32", name,
-          value);
-  return value;
-}
-
-double OrOne(std::string_view name, double value) {
-  Finite(name, value);
-  return value == 0 ? 1 : value;
 }
 
 int64_t WindowSide(std::string_view name, int64_t keys) {
@@ -117,7 +110,18 @@ void AttentionCall::ReadDims(const Given& tensors, const jitattn_attention_args&
           "max_seqlen_q or max_seqlen_k is negative");
 
   problem_.signature.head_dim = HeadDim("q", *given.q);
-  problem_.signature.value_dim = HeadDim("v", *given.v);
+  problem_.signature.value_dim = HeadDim("v", *given.v, problem_[Operand::kV].dtype);
+  if (const DType format = problem_[Operand::kK].dtype; IsBlockFormat(format)) {
+    const int columns = signature.head_dim;
+    Require(columns % kBlockElements != 0 || extent(Operand::kK, 3) == StoredWidth(format, columns),
+            "k has rows of {} bytes, but {} takes {} for q's head dim of {}",
+            extent(Operand::kK, 3), Name(format), StoredWidth(format, columns), columns);
+  }
+  if (signature.lists_keys()) problem_.listed_keys = extent(Operand::kKeyIndices, 3);
+  Require(given.shared_prefix >= 0, "shared_prefix is {}; use 0 or more", given.shared_prefix);
+  problem_.shared_prefix = std::min<int64_t>(given.shared_prefix, keys);
+  Require(!paged || problem_[Operand::kKvLengths],
+          "page_table goes with kv_lengths, and not with cu_seqlens_k");
   problem_.heads = extent(Operand::kQ, 1);
   problem_.kv_heads = extent(Operand::kK, 1);
   problem_.page_size = paged ? rows : 0;
@@ -134,12 +138,24 @@ void AttentionCall::ReadDims(const Given& tensors, const jitattn_attention_args&
   if (paged) args_.pages = CheckedExtent("the count of pages", extent(Operand::kK, 0));
 }
 
+void AttentionCall::ReadDiagonal(const jitattn_attention_args& given) {
+  has_diagonals_ = given.q_offsets != nullptr;
+  Require(given.has_q_offset != 0 || given.q_offset == 0,
+          "q_offset is {} but has_q_offset is 0; set it to 1", given.q_offset);
+  if (given.has_q_offset == 0) return;
+  Require(!has_diagonals_, "q_offset and q_offsets are both given; drop one");
+  Require(given.q_offset >= -kMaxExtent && given.q_offset <= kMaxExtent,
+          "q_offset is {}; use {} to {}", given.q_offset, -kMaxExtent, kMaxExtent);
+  problem_.q_offset = given.q_offset;
+  problem_.signature.operands[Operand::kDiagonal] = {DType::kI32};
+}
+
 void AttentionCall::BindAll(const Given& tensors) {
   AttentionSignature& signature = problem_.signature;
   const std::array reach = {args_.covered_queries, args_.covered_keys};
   for (const Operand operand : kOperands) {
     TensorType& type = signature.operands[operand];
-    if (!type) continue;
+    if (tensors[operand] == nullptr) continue;
     const auto arrangement = Arrangement::Of(signature, operand);
     std::array<int64_t, 4> extents = ExtentsOf(operand);
     if (operand == Operand::kDBias) extents = {args_.batch, args_.heads};
@@ -162,14 +178,21 @@ void AttentionCall::BindAll(const Given& tensors) {
     }
     const TensorArg& arg = args_.tensors[operand] =
         Bind(Name(operand), *tensors[operand], arrangement, extents);
+    if (std::ranges::count(extents, 0) == 0) CheckBlockLayout(Name(operand), arg, type.dtype);
     if (IsMaskOrBias(operand)) std::ranges::copy(reach, extents.begin() + 2);
     type.layout = ClassifyLayout(operand, extents[2], extents[3], arg.strides[2], arg.strides[3]);
+    // An empty tensor may have any strides.
+    if (IsBlockFormat(type.dtype)) type.layout = std::max(type.layout, LayoutClass::kRows);
   }
-  const TensorArg& k = args_.tensors[Operand::kK];
-  const TensorArg& v = args_.tensors[Operand::kV];
-  signature.v_in_k = !signature.backward && k.data != nullptr && k.data == v.data &&
-                     k.strides == v.strides && signature.value_dim < signature.head_dim &&
-                     problem_[Operand::kK].dtype == problem_[Operand::kV].dtype;
+  const auto are_one = [&](Operand a, Operand b) {
+    const auto& [data, strides] = args_.tensors[a];
+    return problem_[a].dtype == problem_[b].dtype && data == args_.tensors[b].data &&
+           strides == args_.tensors[b].strides;
+  };
+  signature.v_in_k = !signature.backward && args_.tensors[Operand::kK].data != nullptr &&
+                     signature.value_dim < signature.head_dim &&
+                     are_one(Operand::kK, Operand::kV) &&
+                     are_one(Operand::kKTokenScales, Operand::kVTokenScales);
   signature.SettleLayouts();
 }
 
@@ -180,7 +203,11 @@ AttentionCall::AttentionCall(const jitattn_attention_args& given)
   for (const Operand operand : kOperands) {
     if (tensors[operand] == nullptr) continue;
     CheckHeader(Name(operand), *tensors[operand], "q", *given.q);
-    problem_.signature.operands[operand] = {DTypeOf(operand, *tensors[operand])};
+    problem_.signature.operands[operand] = {
+        IsKeyOrValue(operand)
+            ? CachedDTypeOf(Name(operand), Name(operand), *tensors[operand],
+                            operand == Operand::kK ? given.k_format : given.v_format)
+            : DTypeOf(operand, *tensors[operand])};
   }
   for (const Operand operand : kMainOperands) {
     Require(tensors[operand] != nullptr, "{} is required", Name(operand));
@@ -188,6 +215,7 @@ AttentionCall::AttentionCall(const jitattn_attention_args& given)
   }
   memory_ = Home(given.q->device);
   ReadFeatures(given, problem_);
+  ReadDiagonal(given);
   ReadDims(tensors, given);
   BindAll(tensors);
 
@@ -207,6 +235,15 @@ AttentionCall::AttentionCall(const jitattn_attention_args& given)
   BindModifiers(given, problem_, args_);
 }
 
+AttentionCall::AttentionCall(const Attention& problem, const AttentionKernelArgs& args,
+                             DLDevice memory)
+    : Call(std::in_place_type<Attention>, std::in_place_type<AttentionKernelArgs>) {
+  problem_ = problem;
+  args_ = args;
+  memory_ = memory;
+  has_diagonals_ = args.tensors[Operand::kDiagonal].data != nullptr;
+}
+
 Call::Tensors AttentionCall::tensors() const {
   const bool writes_map = args_.phase == Phase::kMap;
   Tensors all;
@@ -214,7 +251,9 @@ Call::Tensors AttentionCall::tensors() const {
     const TensorArg& arg = args_.tensors[operand];
     const bool is_map = operand == Operand::kBlockMap;
     const bool built_in_passing = is_map && !writes_map && arg.data == nullptr;
-    if (!problem_[operand] || built_in_passing) continue;
+    if (!problem_[operand] || built_in_passing ||
+        (operand == Operand::kDiagonal && !has_diagonals_))
+      continue;
     all.push_back({Name(operand),
                    arg.data,
                    {arg, ExtentsOf(operand), SizeOf(problem_[operand].dtype)},
@@ -247,6 +286,7 @@ void AttentionCall::NoteLengths(Workbench* bench) {
   // Other calls on a GPU cannot read their lengths, and must find the same key.
   if (bench == nullptr) SetSizes(problem_, room, hints_, lengths);
   problem_.spread = SpreadOf(problem_, room, *lengths);
+  if (bench == nullptr) FindSharedPrefix(problem_, args_);
 }
 
 void AttentionCall::NoteAlignment(const Target& target) {
@@ -256,12 +296,13 @@ void AttentionCall::NoteAlignment(const Target& target) {
   for (const Operand operand : kOperands) {
     if (!problem_[operand] || !HasHeadDim(operand)) continue;
     const TensorArg& arg = args_.tensors[operand];
-    bits |= reinterpret_cast<uintptr_t>(arg.data);
+    const uint64_t low_bits = problem_.signature.AlignmentOf(operand, bytes) - 1;
+    bits |= reinterpret_cast<uintptr_t>(arg.data) & low_bits;
     for (int i = 0; i < 3; ++i) {
       const auto stride = static_cast<uint64_t>(arg.strides[i] * SizeOf(problem_[operand].dtype));
       // Copy engines take neither negative nor huge strides, nor one row that stands for many.
       const bool repeats = i == 2 && stride == 0 && ExtentsOf(operand)[2] > 1;
-      bits |= stride >> 40 != 0 || repeats ? 1 : stride;
+      bits |= stride >> 40 != 0 || repeats ? 1 : stride & low_bits;
     }
   }
   if (const int64_t limit = target.row_stride_limit();
@@ -271,11 +312,11 @@ void AttentionCall::NoteAlignment(const Target& target) {
         continue;
       const TensorType type = problem_[operand];
       const int64_t stride = args_.tensors[operand].strides[2];
-      const bool overlaps = type.contiguous_rows() && stride < problem_.signature.Columns(operand);
+      const bool overlaps = type.contiguous_rows() && stride < ExtentsOf(operand)[3];
       if (overlaps || stride * SizeOf(type.dtype) >= limit) bits |= 1;
     }
   }
-  problem_.signature.aligned = (bits & (bytes - 1)) == 0;
+  problem_.signature.aligned = bits == 0;
   problem_.SettleAlignment(bytes);
 }
 

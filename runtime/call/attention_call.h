@@ -10,6 +10,8 @@ namespace jitattn {
 class AttentionCall final : public Call {
  public:
   explicit AttentionCall(const jitattn_attention_args& given);
+  // For one of a call's parts.
+  AttentionCall(const Attention& problem, const AttentionKernelArgs& args, DLDevice memory);
 
   Tensors tensors() const override;
   void CheckData() const override;
@@ -18,6 +20,7 @@ class AttentionCall final : public Call {
 
   const Attention& attention() const { return problem_; }
   const AttentionKernelArgs& attention_args() const { return args_; }
+  const Hints& hints() const { return hints_; }
   // Makes it a call that writes the block map and nothing else.
   void WriteOnlyTheMap() { args_.phase = Phase::kMap; }
   // Whether the kernel compiled for `other` computes this call too.
@@ -32,11 +35,13 @@ class AttentionCall final : public Call {
                : Extents(problem_.signature, args_, operand);
   }
   void ReadDims(const Given& tensors, const jitattn_attention_args& given);
+  void ReadDiagonal(const jitattn_attention_args& given);
   void BindAll(const Given& tensors);
 
   Attention& problem_ = std::get<Attention>(any_problem_);
   AttentionKernelArgs& args_ = std::get<AttentionKernelArgs>(any_args_);
   Hints hints_;
+  bool has_diagonals_ = false;  // q_offset is a tensor.
 };
 
 }  // namespace jitattn

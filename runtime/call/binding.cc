@@ -1,8 +1,12 @@
 #include "runtime/call/binding.h"
 
+#include <limits>
+
 #include <absl/strings/str_join.h>
 
 #include <cmath>
+
+#include <jitattn/jitattn.h>
 
 #include "support/dlpack.h"
 #include "support/error.h"
@@ -48,11 +52,47 @@ DType DTypeOf(std::string_view name, const DLTensor& tensor, std::string_view al
          allowed);
 }
 
-int16_t HeadDim(std::string_view name, const DLTensor& tensor) {
-  const int64_t dim = tensor.shape[tensor.ndim - 1];
+DType CachedDTypeOf(std::string_view name, std::string_view side, const DLTensor& tensor,
+                    int32_t format) {
+  Require(format >= 0 && format < std::ssize(kBlockFormats),
+          "{}_format is {}; use a JITATTN_FORMAT_ constant", side, format);
+  if (format == JITATTN_FORMAT_NONE)
+    return DTypeOf(name, tensor, AllowedDTypes(OperandInfo::Holds::kCached));
+  const DLDataType type = tensor.dtype;
+  Require(type.code == kDLUInt && type.bits == 8 && type.lanes == 1,
+          "{}_format is {}, so {} must be uint8, with a row's bytes as its last dim", side,
+          Name(kBlockFormats[format]), name);
+  return kBlockFormats[format];
+}
+
+int16_t HeadDim(std::string_view name, const DLTensor& tensor, DType dtype) {
+  const int64_t width = tensor.shape[tensor.ndim - 1];
+  const int64_t dim = ColumnsIn(dtype, width);
+  Require(StoredWidth(dtype, dim) == width,
+          "{} has rows of {} bytes, but {} takes {} bytes for each {} elements", name, width,
+          Name(dtype), Info(dtype).block.bytes(), kBlockElements);
   Require(dim >= 1 && dim <= kMaxHeadDim, "{} has head dim {}; use 1 to {}", name, dim,
           kMaxHeadDim);
   return dim;
+}
+
+void CheckBlockLayout(std::string_view name, const TensorArg& tensor, DType dtype) {
+  if (!IsBlockFormat(dtype)) return;
+  const auto [entries, heads, rows, columns] = tensor.strides;
+  Require(columns == 1, "{} is {}, so the bytes of each row must be adjacent", name, Name(dtype));
+  Require(((reinterpret_cast<intptr_t>(tensor.data) | entries | heads | rows) & 1) == 0,
+          "{} is {}, so each row must start at an even address", name, Name(dtype));
+}
+
+float Finite(std::string_view name, double value) {
+  Require(std::abs(value) <= std::numeric_limits<float>::max(), "{} is {}; use a finite f32", name,
+          value);
+  return value;
+}
+
+double OrOne(std::string_view name, double value) {
+  Finite(name, value);
+  return value == 0 ? 1 : value;
 }
 
 void CheckHeader(std::string_view name, const DLTensor& tensor, std::string_view first_name,

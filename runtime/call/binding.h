@@ -3,6 +3,8 @@
 
 #include <dlpack/dlpack.h>
 
+#include <cstring>
+#include <numeric>
 #include <span>
 #include <string_view>
 
@@ -14,7 +16,28 @@ DLDevice Home(DLDevice device);
 // Refuses a dtype that we lack, saying which are `allowed`.
 DType DTypeOf(std::string_view name, const DLTensor& tensor, std::string_view allowed);
 DType DTypeOf(Operand operand, const DLTensor& tensor);
-int16_t HeadDim(std::string_view name, const DLTensor& tensor);
+// The same for keys or values. `side` is "k" or "v", and `format` is a JITATTN_FORMAT_ constant.
+DType CachedDTypeOf(std::string_view name, std::string_view side, const DLTensor& tensor,
+                    int32_t format);
+// In elements, whatever the format.
+int16_t HeadDim(std::string_view name, const DLTensor& tensor, DType dtype = DType::kNone);
+// A kernel reads the blocks of a format as adjacent 16-bit words.
+void CheckBlockLayout(std::string_view name, const TensorArg& tensor, DType dtype);
+// One integer of a tensor on the host.
+inline int64_t IndexAt(const TensorArg& tensor, DType dtype, const std::array<int64_t, 4>& index) {
+  const int64_t offset =
+      std::inner_product(index.begin(), index.end(), tensor.strides.begin(), int64_t{0});
+  const char* entry = static_cast<const char*>(tensor.data) + offset * SizeOf(dtype);
+  int32_t narrow = 0;
+  int64_t wide = 0;
+  dtype == DType::kI32 ? std::memcpy(&narrow, entry, sizeof narrow)
+                       : std::memcpy(&wide, entry, sizeof wide);
+  return wide + narrow;
+}
+
+// A scale that is given as a number, where zero means 1.
+double OrOne(std::string_view name, double value);
+float Finite(std::string_view name, double value);
 
 // Refuses what is not a tensor, or is not on the device of `first`.
 void CheckHeader(std::string_view name, const DLTensor& tensor, std::string_view first_name,
@@ -36,10 +59,19 @@ struct Arrangement {
     if (ragged) return {std::span(kInOrder).subspan(1, 2), "[heads, tokens]"};
     return {std::span(kInOrder).first(3), "[batch, heads, length]"};
   }
+  static Arrangement OfPages() {
+    static constexpr std::array kPaged = {0, 2, 1, 3};
+    return {kPaged, "[pages, page size, heads, head dim]"};
+  }
   static Arrangement OfMatrix() { return {std::span(kInOrder).last(2), "[rows, columns]"}; }
   static Arrangement Of(const AttentionSignature& signature, Operand operand) {
-    static constexpr std::array kPaged = {0, 2, 1, 3};
-    if (signature.IsPaged(operand)) return {kPaged, "[pages, page size, heads, head dim]"};
+    if (IsPerKey(operand)) return Of(signature, Operand::kK).WithoutColumns();
+    if (signature.IsPaged(operand)) return OfPages();
+    if (operand == Operand::kKeyIndices) {
+      const bool ragged = signature.IsRagged(operand);
+      return {OfRows(ragged).dims,
+              ragged ? "[tokens, 1 or KV heads, n]" : "[batch, 1 or KV heads, queries, n]", true};
+    }
     if (HasHeadDim(operand)) return OfRows(signature.IsRagged(operand));
     if (IsPerQuery(operand)) return OfLses(signature.IsRagged(operand));
     return {std::span(kInOrder).first(Rank(operand)),
@@ -47,6 +79,7 @@ struct Arrangement {
             Broadcasts(operand)};
   }
 
+  Arrangement WithoutColumns() const { return {dims.first(dims.size() - 1)}; }
   void RequireRank(std::string_view name, const DLTensor& tensor) const {
     if (tensor.ndim != std::ssize(dims)) RefuseRank(name, tensor);
   }

@@ -30,7 +30,7 @@ Declaration<std::string_view> DeclarationOf(const jitattn_table& table, const DL
   if (table.tensor == nullptr) return {name, table.is_integer != 0 ? DType::kI32 : DType::kF32};
   CheckHeader(name, *table.tensor, "q", q);
   const DType dtype = FromDLPack(table.tensor->dtype);
-  Require(dtype != DType::kNone,
+  Require(dtype != DType::kNone && !IsQuantised(dtype),
           "the table {} has an unsupported dtype; use a float one, i32, i64 or bool", name);
   return {name, dtype, table.tensor->ndim};
 }

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "runtime/call/binding.h"
 #include "runtime/devices/device.h"
 #include "support/error.h"
 #include "support/integers.h"
@@ -31,21 +32,41 @@ class Sequences {
         queries <= args_.covered_queries && keys <= args_.covered_keys,
         "sequence {} has {} queries and {} keys, but the mask or the bias covers only {} and {}", b,
         queries, keys, args_.covered_queries, args_.covered_keys);
+    const int64_t diagonal = CheckedDiagonal(b, queries, keys);
+    if (signature_.lists_keys()) return CheckLists(b, queries, keys);
     if (!Has(Operand::kPageTable) || queries == 0) return;
+    // The pages that a window has left behind may have been freed.
+    const int64_t first = problem_.window_left == kNoLimit
+                              ? 0
+                              : std::max<int64_t>(diagonal - problem_.window_left, 0);
     const int64_t page_size = args_.page_size.value;
-    for (int64_t i = FirstKeySeen(queries, keys) / page_size; i < CeilDiv(keys, page_size); ++i) {
-      const int64_t page = At(Operand::kPageTable, b, i);
-      Require(page >= 0 && page < args_.pages, "page_table[{}, {}] is {}, and there are {} pages",
-              b, i, page, args_.pages);
-    }
+    for (int64_t i = first / page_size; i < CeilDiv(keys, page_size); ++i) CheckPage(b, i);
   }
 
-  Lengths Measure() const {
+  PrefixArgs SharedPages() const {
+    const int64_t page_size = args_.page_size.value;
+    std::optional<int32_t> owner;
+    int64_t entries = args_.keys / page_size;
+    for (int32_t b = 0; b < args_.batch && entries > 0; ++b) {
+      const auto [queries, keys] = ClampedLengths(b);
+      if (queries == 0) continue;
+      if (!owner) owner = b;
+      const int64_t most = std::min(entries, std::max<int64_t>(keys - queries + 1, 0) / page_size);
+      entries = b == *owner ? most : 0;
+      while (entries < most &&
+             At(Operand::kPageTable, b, entries) == At(Operand::kPageTable, *owner, entries)) {
+        ++entries;
+      }
+    }
+    return owner ? PrefixArgs{static_cast<int32_t>(entries * page_size), *owner} : PrefixArgs{};
+  }
+
+  Lengths Measure(const CohortArgs& cohort = {}) const {
     Lengths all;
     for (int64_t b = 0; b < args_.batch; ++b) {
-      const int64_t queries = ClampedSpan(Operand::kQOffsets, b, args_.queries);
-      int64_t keys = ClampedSpan(Operand::kKOffsets, b, args_.keys);
-      if (Has(Operand::kKvLengths)) keys = std::clamp<int64_t>(At(Operand::kKvLengths, b), 0, keys);
+      const auto [queries, keys] = ClampedLengths(b);
+      if (queries < cohort.least_queries || queries > cohort.most_queries) continue;
+      ++all.sequences;
       all.queries += queries;
       all.keys += keys;
       all.pairs += queries * keys;
@@ -58,23 +79,52 @@ class Sequences {
  private:
   bool Has(Operand operand) const { return static_cast<bool>(signature_.operands[operand]); }
 
-  // The pages before it may have been freed.
-  int64_t FirstKeySeen(int64_t queries, int64_t keys) const {
-    if (problem_.window_left == kNoLimit || problem_.causal == Causal::kTopLeft) return 0;
-    return std::max<int64_t>(keys - queries - problem_.window_left, 0);
+  int64_t At(Operand operand, int64_t row, int64_t column = 0) const {
+    return IndexAt(args_.tensors[operand], signature_.operands[operand].dtype, {row, column});
   }
 
-  int64_t At(Operand operand, int64_t row, int64_t column = 0) const {
-    const TensorArg& tensor = args_.tensors[operand];
-    const size_t size = SizeOf(signature_.operands[operand].dtype);
-    const char* entry =
-        static_cast<const char*>(tensor.data) +
-        (row * tensor.strides[0] + column * tensor.strides[1]) * static_cast<int64_t>(size);
-    int32_t narrow = 0;
-    int64_t wide = 0;
-    size == sizeof narrow ? std::memcpy(&narrow, entry, sizeof narrow)
-                          : std::memcpy(&wide, entry, sizeof wide);
-    return wide + narrow;
+  int64_t CheckedDiagonal(int64_t b, int64_t queries, int64_t keys) const {
+    if (!Has(Operand::kDiagonal)) return problem_.causal == Causal::kTopLeft ? 0 : keys - queries;
+    const int64_t given = problem_.q_offset ? *problem_.q_offset : At(Operand::kDiagonal, b);
+    Require(given >= -kMaxExtent && given <= kMaxExtent - queries,
+            "q_offset is {} for sequence {}; use {} to {}", given, b, -kMaxExtent,
+            kMaxExtent - queries);
+    return given;
+  }
+
+  void CheckPage(int64_t b, int64_t entry) const {
+    const int64_t page = At(Operand::kPageTable, b, entry);
+    Require(page >= 0 && page < args_.pages, "page_table[{}, {}] is {}, and there are {} pages", b,
+            entry, page, args_.pages);
+  }
+
+  void CheckLists(int64_t b, int64_t queries, int64_t keys) const {
+    const TensorArg& lists = args_.tensors[Operand::kKeyIndices];
+    const DType dtype = signature_.operands[Operand::kKeyIndices].dtype;
+    const bool ragged = Has(Operand::kQOffsets);
+    const int64_t first = ragged ? At(Operand::kQOffsets, b) : 0;
+    const int64_t heads = lists.strides[1] == 0 ? 1 : args_.kv_heads;
+    for (int64_t i = 0; i < heads * queries; ++i) {
+      const auto [head, query] = std::div(i, queries);
+      for (int64_t slot = 0; slot < args_.listed_keys; ++slot) {
+        const int64_t key = IndexAt(lists, dtype, {ragged ? 0 : b, head, first + query, slot});
+        if (key < -1 || key >= keys) {
+          Refuse(
+              "key_indices[{}, {}] is {}, and sequence {} has {} keys; use -1 for no key",
+              ragged ? Format("{}, {}", first + query, head) : Format("{}, {}, {}", b, head, query),
+              slot, key, b, keys);
+        }
+        if (key >= 0 && Has(Operand::kPageTable))
+          CheckPage(b, key * args_.page_size.multiplier >> args_.page_size.shift);
+      }
+    }
+  }
+
+  std::pair<int64_t, int64_t> ClampedLengths(int64_t b) const {
+    const int64_t room = ClampedSpan(Operand::kKOffsets, b, args_.keys);
+    return {
+        ClampedSpan(Operand::kQOffsets, b, args_.queries),
+        Has(Operand::kKvLengths) ? std::clamp<int64_t>(At(Operand::kKvLengths, b), 0, room) : room};
   }
 
   int64_t ClampedSpan(Operand offsets, int64_t b, int64_t tokens) const {
@@ -86,14 +136,8 @@ class Sequences {
   // The tokens of one sequence.
   int64_t Span(Operand offsets, int64_t b, int64_t tokens) const {
     if (!Has(offsets)) return tokens;
-    const int64_t begin = At(offsets, b);
-    const int64_t end = At(offsets, b + 1);
-    Require(b > 0 || begin == 0, "{}[0] is {}; use 0", Name(offsets), begin);
-    Require(end >= begin, "{}[{}] is {}, after {}; offsets must not decrease", Name(offsets), b + 1,
-            end, begin);
-    Require(end <= tokens, "{}[{}] is {}, and there are {} tokens", Name(offsets), b + 1, end,
-            tokens);
-    return end - begin;
+    return CheckedSpan(Name(offsets), args_.tensors[offsets], signature_.operands[offsets].dtype, b,
+                       tokens);
   }
 
   const Attention& problem_;
@@ -113,12 +157,37 @@ std::vector<char> Downloaded(TensorArg& tensor, int64_t count, int64_t size, Wor
 
 }  // namespace
 
+int64_t CheckedSpan(std::string_view name, const TensorArg& offsets, DType dtype, int64_t sequence,
+                    int64_t tokens) {
+  const int64_t next = sequence + 1;
+  const int64_t begin = IndexAt(offsets, dtype, {sequence});
+  const int64_t end = IndexAt(offsets, dtype, {next});
+  Require(sequence > 0 || begin == 0, "{}[0] is {}; use 0", name, begin);
+  Require(end >= begin, "{}[{}] is {}, after {}; offsets must not decrease", name, next, end,
+          begin);
+  Require(end <= tokens, "{}[{}] is {}, and there are {} tokens", name, next, end, tokens);
+  return end - begin;
+}
+
+Lengths MeasureCohort(const Attention& problem, const AttentionKernelArgs& args,
+                      const CohortArgs& cohort) {
+  return Sequences(problem, args).Measure({std::max(cohort.least_queries, 1), cohort.most_queries});
+}
+
+PrefixArgs SharedPages(const Attention& problem, const AttentionKernelArgs& args) {
+  return Sequences(problem, args).SharedPages();
+}
+
+bool HasLengths(const Attention& problem, const AttentionKernelArgs& args) {
+  return std::ranges::none_of(kLengthOperands, [&](Operand operand) {
+    return problem[operand] && args.tensors[operand].data == nullptr;
+  });
+}
+
 std::optional<Lengths> MeasureSequences(const Attention& problem, const AttentionKernelArgs& args,
                                         Workbench* bench) {
-  if (!problem.signature.may_be_uneven() || args.batch == 0) return std::nullopt;
-  for (const Operand operand : kLengthOperands) {
-    if (problem[operand] && args.tensors[operand].data == nullptr) return std::nullopt;
-  }
+  if (!problem.signature.may_be_uneven() || args.batch == 0 || !HasLengths(problem, args))
+    return std::nullopt;
   if (bench == nullptr) return Sequences(problem, args).Measure();
   AttentionKernelArgs on_the_host = args;
   std::vector<std::vector<char>> copies;
@@ -132,7 +201,9 @@ std::optional<Lengths> MeasureSequences(const Attention& problem, const Attentio
 }
 
 void CheckSequences(const Attention& problem, const AttentionKernelArgs& args) {
-  if (!problem.signature.may_be_uneven()) return;
+  if (!problem.signature.may_be_uneven() && !problem.signature.lists_keys() &&
+      !problem[Operand::kDiagonal])
+    return;
   const Sequences sequences(problem, args);
   for (int64_t b = 0; b < args.batch; ++b) sequences.Check(b);
 }

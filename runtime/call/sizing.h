@@ -22,6 +22,7 @@ struct Hints {
 
 // Of all the sequences of a batch.
 struct Lengths {
+  int64_t sequences = 0;
   int64_t queries = 0;
   int64_t longest_queries = 0;
   int64_t keys = 0;

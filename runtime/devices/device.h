@@ -110,6 +110,9 @@ class Device {
   // Waits for every stream, so that no kernel is unloaded while it runs.
   virtual void Drain() {}
   virtual std::unique_ptr<Stopwatch> OpenStopwatch(void* stream) = 0;
+  // Working memory for launches on this stream, which may be released as soon as they are queued.
+  virtual DeviceMemory Workspace(size_t bytes, void* stream) = 0;
+
   // Lets a simulated device address host arrays, for as long as the result lives.
   virtual std::shared_ptr<void> Reach(const std::vector<HostBytes>& /*arrays*/) { return nullptr; }
 

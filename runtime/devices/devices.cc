@@ -37,6 +37,7 @@ class AbsentGpu final : public Device {
   std::unique_ptr<Workbench> OpenWorkbench(void* /*stream*/) override { Complain(); }
   std::unique_ptr<Stopwatch> OpenStopwatch(void* /*stream*/) override { Complain(); }
   Peaks MeasurePeaks(void* /*stream*/) override { Complain(); }
+  DeviceMemory Workspace(size_t /*bytes*/, void* /*stream*/) override { Complain(); }
 
  private:
   [[noreturn]] void Complain() const {

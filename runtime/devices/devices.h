@@ -20,6 +20,7 @@ class Devices {
   explicit Devices(const Settings& settings);
 
   int cpu_threads() const;
+  Device& cpu() { return *cpu_; }
 
   // The device that runs on tensors in this memory.
   Device& For(DLDevice memory);

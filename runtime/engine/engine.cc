@@ -77,12 +77,18 @@ void Engine::RunOn(Device& device, Call& call, const std::optional<Blueprint>& f
   Record(call.problem());
   const Demand demand{device, call.problem(), forced};
   const bool captured = device.IsCapturing(queue.stream);
+  if (!forced && call.problem().attention() != nullptr && RunInParts(device, call, queue, captured))
+    return;
   Serving serving = keys_.FindOrAdd(demand);
   if (!serving.loaded && TuneModeFor(demand) == TuneMode::kFirst)
     ReadLengths(device, call, queue.stream);
   serving = Serve(std::move(serving), demand, queue.stream,
                   captured ? Patience::kIsCaptured : Patience::kTakesAStandIn);
   if (!WritesOnlyAMap(call)) scalar_warner_.Note(demand, serving.loaded->blueprint);
+  RunServed(std::move(serving), call, queue, captured);
+}
+
+void Engine::RunServed(Serving serving, const Call& call, Queue queue, bool captured) {
   const KeyState& key = *serving.key;
   if (captured) serving.loaded->pinned = true;
   if (captured || key.seconds < key.next_step_at || WritesOnlyAMap(call))
@@ -128,7 +134,7 @@ double Engine::WhenPaidFor(double spent_seconds, const Device& device) const {
 }
 
 TuneMode Engine::TuneModeFor(const Demand& demand) const {
-  const bool has_rivals = !demand.forced && !std::holds_alternative<Merge>(demand.problem);
+  const bool has_rivals = !demand.forced && demand.problem.multiplies_matrices();
   if (!has_rivals || !demand.device.traits().measures) return TuneMode::kOff;
   // A search on first use compiles its probes, at least.
   const bool must_not =

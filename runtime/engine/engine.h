@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "runtime/call/attention_call.h"
+#include "runtime/call/parts.h"
 #include "runtime/devices/devices.h"
 #include "runtime/engine/key_table.h"
 #include "runtime/engine/recorder.h"
@@ -41,6 +42,10 @@ class Engine {
   void RunOn(Device& device, Call& call, const std::optional<Blueprint>& forced, Queue queue);
   // The key's own kernel, never a stand-in.
   Serving Choose(const Demand& demand, void* stream);
+  // The parts in which this context would run the call, once their kernels are ready.
+  Parts PartsOf(const Call& call, bool readable) const;
+  // As Choose, for each part. None unless all can be had.
+  std::vector<Serving> ChooseParts(Device& device, const Parts& parts, void* stream);
   // Allocates nothing, unless the device is simulated.
   static void Launch(const Serving& serving, const Call& call, const Queue& queue);
 
@@ -61,6 +66,12 @@ class Engine {
   bool fixed() const { return settings_.tune == TuneMode::kFixed; }
   double WhenPaidFor(double spent_seconds, const Device& device) const;
   TuneMode TuneModeFor(const Demand& demand) const;
+  // Runs the call with the kernel that Serve gave, or spends a step on improving on that.
+  void RunServed(Serving serving, const Call& call, Queue queue, bool captured);
+  // False if it ran nothing, since the call is better whole, or a part's kernel is still on its
+  // way.
+  bool RunInParts(Device& device, const Call& call, const Queue& queue, bool captured);
+  bool IsWithinReach(const Demand& part, bool may_wait);
   Serving Serve(Serving found, const Demand& demand, void* stream, Patience patience);
   void Resolve(KeyState& key, const Demand& demand, void* stream, Patience patience)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(key.claim);

@@ -54,6 +54,8 @@ class KeyState {
 
   Claim claim;  // Held to choose its kernel, and for a step.
   std::optional<Replacement> replacement ABSL_GUARDED_BY(claim);
+  // For a key that only parts of calls have: the errand that brings its code into memory.
+  std::shared_ptr<Errand> groundwork ABSL_GUARDED_BY(claim);
   std::unique_ptr<LiveSearch> search ABSL_GUARDED_BY(claim);
 
  private:

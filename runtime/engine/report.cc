@@ -144,6 +144,7 @@ std::string ToJson(const Report& report) {
                      {"flops", report.assessed.Flops()}};
   }
   if (!report.timed_problem.empty()) json["timed_problem"] = report.timed_problem;
+  for (const Report& part : report.parts) json["parts"].push_back(Json::parse(ToJson(part)));
   return JsonText(json);
 }
 

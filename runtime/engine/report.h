@@ -32,6 +32,7 @@ struct Report {
   bool cut_short = false;             // By a budget.
   Whereabouts code;                   // Of the blueprint.
   std::optional<Blueprint> stand_in;  // What runs until that is ready.
+  std::vector<Report> parts;          // If the call runs as several, once their kernels are ready.
 };
 
 // What a context is doing.

@@ -22,7 +22,7 @@ bool ScalarWarner::IsNew(const Demand& demand) {
 void ScalarWarner::Note(const Demand& demand, const Blueprint& running) {
   const auto& [device, problem, forced] = demand;
   if (running.routine != RoutineId::kUnit || !device.traits().asynchronous || forced ||
-      std::holds_alternative<Merge>(problem) || !IsNew(demand)) {
+      !problem.multiplies_matrices() || !IsNew(demand)) {
     return;
   }
   if (device.model().NominalPeaks().matrix_flops == 0) return;

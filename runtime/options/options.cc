@@ -8,8 +8,8 @@ namespace {
 
 using C = jitattn_attention_args;
 
-constexpr std::tuple kNotOptions(&C::struct_size, &C::stream, &C::reserved, &C::lend_workspace,
-                                 &C::lender);
+constexpr std::tuple kNotOptions(&C::struct_size, &C::stream, &C::reserved, &C::reserved2,
+                                 &C::lend_workspace, &C::lender);
 
 struct Claims {
   size_t bytes = 0;

@@ -16,6 +16,8 @@
 #include <tuple>
 #include <variant>
 
+#include "support/dtype.h"
+
 namespace jitattn::options {
 
 template <typename T>
@@ -86,6 +88,14 @@ struct Seed {
   constexpr auto fields() const { return std::tuple(number, tensor); }
 };
 
+// A position, or a tensor with one for each sequence.
+struct Position {
+  static constexpr std::string_view kName = "position";
+  CField<int64_t> number;
+  CField<int32_t> is_given;
+  TensorField tensor;
+  constexpr auto fields() const { return std::tuple(number, is_given, tensor); }
+};
 struct Modifier {
   static constexpr std::string_view kName = "modifier";
   CField<const char*> expression, code;
@@ -125,8 +135,9 @@ struct PythonFlag {
   static constexpr auto fields() { return std::tuple(); }
 };
 
-using Form = std::variant<Tensor, Factor, Number, Count, Flag, Choice, Diagonal, Window, Seed,
-                          Modifier, Tables, BlueprintText, Output, OutputDType, PythonFlag>;
+using Form =
+    std::variant<Tensor, Factor, Number, Count, Flag, Choice, Diagonal, Window, Seed, Position,
+                 Modifier, Tables, BlueprintText, Output, OutputDType, PythonFlag>;
 
 // Who takes an option by its name, besides C.
 inline constexpr unsigned kOnlyC = 0;
@@ -162,6 +173,14 @@ struct Option {
 
 inline constexpr std::array<std::string_view, 2> kPrecisions = {"default", "fast"};
 static_assert(kPrecisions[JITATTN_PRECISION_FAST] == "fast");
+
+inline constexpr auto kFormats = [] {
+  std::array<std::string_view, kBlockFormats.size()> names;
+  std::ranges::transform(kBlockFormats, names.begin(), [](DType each) { return Name(each); });
+  return names;
+}();
+static_assert(kFormats[JITATTN_FORMAT_Q8_0] == "q8_0" &&
+              kFormats[JITATTN_FORMAT_IQ4_NL] == "iq4_nl");
 
 // Exported programs pass the operators' arguments in this order, so a new option goes last.
 inline constexpr auto kAll = [] {
@@ -264,6 +283,24 @@ inline constexpr auto kAll = [] {
        "Where the gradient of the bias is written, summed over each dim that is 1."},
       {"d_sinks", Tensor{&C::d_sinks, kFloats}, kPythonBackward, "d_sinks",
        "Where the gradient of the sinks is written, before it is summed over the queries."},
+      {"k_format", Choice{&C::k_format, kFormats}, kEverywhere, "k_format",
+       "One of ggml's block formats. k is then uint8, and its last dim is a row's bytes."},
+      {"v_format", Choice{&C::v_format, kFormats}, kEverywhere, "v_format",
+       "One of ggml's block formats. v is then uint8, and its last dim is a row's bytes."},
+      {"k_token_scales", Tensor{&C::k_token_scales, kFloats}, kEverywhere, "k_token_scales",
+       "Multiplies each stored key, which may then be int8. It is shaped as k without its last "
+       "dim."},
+      {"v_token_scales", Tensor{&C::v_token_scales, kFloats}, kEverywhere, "v_token_scales",
+       "Multiplies each stored value, which may then be int8. It is shaped as v without its last "
+       "dim."},
+      {"key_indices", Tensor{&C::key_indices, kIntegersOrBools}, kEverywhere, "key_indices",
+       "The keys that each query may see, in any order, as [B, 1 or Hkv, Sq, n] integers, or "
+       "[tokens, 1 or Hkv, n] in a ragged batch. -1 is no key."},
+      {"q_offset", Position{&C::q_offset, &C::has_q_offset, &C::q_offsets}, kEverywhere, "q_offset",
+       "The key on the first query's diagonal, in place of Sk - Sq. It is one integer, or [B] of "
+       "them, and may be negative."},
+      {"shared_prefix", Count{&C::shared_prefix}, kPython | kOperator, kNoKey,
+       "How many leading keys all sequences have in the same pages. It only changes the speed."},
   });
 }();
 

@@ -1,5 +1,7 @@
 #include "runtime/verify/attention_inputs.h"
 
+#include "support/interruption.h"
+
 #include <cmath>
 
 #include "compiler/launch/block_map.h"
@@ -30,6 +32,11 @@ double ValueOf(const Attention& problem, Operand operand, double unit) {
   if (operand == Operand::kSlopes) return unit / 16;
   // The backward pass takes any LSE, and this one keeps its weights modest.
   if (operand == Operand::kLse) return std::log(problem.keys + 1.0) + 1 + unit;
+  if (IsPerKey(operand)) {
+    const DType scaled =
+        problem[operand == Operand::kKTokenScales ? Operand::kK : Operand::kV].dtype;
+    return (0.5 + unit / 2) / (scaled == DType::kI8 ? 64 : 1);
+  }
   if (Info(operand).holds == OperandInfo::Holds::kFactors) return 0.75 + unit / 2;
   return TypicalValue(problem[operand].dtype, unit);
 }
@@ -45,6 +52,10 @@ AttentionInputs::AttentionInputs(const Attention& problem, AttentionKernelArgs& 
   for (const Operand operand : kOperands) {
     if (!problem[operand]) continue;
     operand == Operand::kBlockMap ? MakeBlockMap(bench) : Make(operand, bench);
+  }
+  for (const Operand operand : {Operand::kK, Operand::kV}) {
+    if (problem[TokenScalesOf(operand)])
+      (*this)[operand].ScaleRowsBy((*this)[TokenScalesOf(operand)]);
   }
   if (problem.modifiers == nullptr) return;
   for (const auto& [name, dtype, rank] : problem.modifiers->tables) MakeTable(dtype, rank, bench);
@@ -75,7 +86,7 @@ SampleTensor::Form AttentionInputs::FormOf(Operand operand) const {
                           .aligned = signature.aligned,
                           .logarithms = operand == Operand::kLse};
   if (!signature.IsPaged(operand) && !signature.IsRagged(operand)) return form;
-  const bool of_keys = HasKeyRows(operand);
+  const bool of_keys = FollowsKeys(operand);
   form.lengths = of_keys ? &keys_ : &queries_;
   form.shape = {form.lengths->count(), extents[1], form.lengths->longest(), extents[3]};
   form.place = [this, of_keys, paged = signature.IsPaged(operand)](const Index& index) -> Index {
@@ -84,7 +95,7 @@ SampleTensor::Form AttentionInputs::FormOf(Operand operand) const {
       const int64_t first = IndexAt(of_keys ? Operand::kKOffsets : Operand::kQOffsets, sequence);
       return {0, head, first + row, column};
     }
-    const int64_t entry = (sequence * args_.keys + row) / problem_.page_size;
+    const int64_t entry = sequence * pages_.longest() + row / problem_.page_size;
     return {IndexAt(Operand::kPageTable, entry), head, row % problem_.page_size, column};
   };
   return form;
@@ -92,6 +103,7 @@ SampleTensor::Form AttentionInputs::FormOf(Operand operand) const {
 
 int64_t AttentionInputs::IndexAt(Operand operand, int64_t offset) const {
   if (operand == Operand::kKvLengths) return keys_[offset];
+  if (operand == Operand::kDiagonal) return DiagonalOf(offset);
   if (operand != Operand::kPageTable)
     return (operand == Operand::kQOffsets ? queries_ : keys_).Start(offset);
   const auto [sequence, entry] = std::div(offset, pages_.longest());
@@ -99,10 +111,50 @@ int64_t AttentionInputs::IndexAt(Operand operand, int64_t offset) const {
   return entry < pages_[sequence] ? args_.pages - 1 - pages_.Start(sequence) - entry : -1;
 }
 
+int64_t AttentionInputs::DiagonalOf(int64_t sequence) const {
+  const int64_t usual = keys_[sequence] - queries_[sequence];
+  return problem_[Operand::kDiagonal] ? problem_.q_offset.value_or(usual - 1) : usual;
+}
+
+// The keys are cut into a run for each slot, from the last to the first. A few slots are empty.
+int64_t AttentionInputs::ListedKey(const Index& slot) const {
+  const auto [sequence, head, query, place] = slot;
+  const int64_t keys = keys_[sequence];
+  const int64_t runs = std::min(keys, problem_.listed_keys);
+  const uint64_t hash =
+      (((sequence * 31 + head) * 8191 + query) * 524287 + place + 1) * 0x9e3779b97f4a7c15 >> 32;
+  if (place >= runs || hash % 61 == 0) return -1;
+  return (runs - 1 - place) * (keys / runs) + hash / 61 % (keys / runs);
+}
+
+bool AttentionInputs::Lists(const Index& query_of_kv_head, int64_t key) const {
+  if (!problem_.signature.lists_keys()) return true;
+  const auto [sequence, head, query, column] = query_of_kv_head;
+  const int64_t runs = std::min(keys_[sequence], problem_.listed_keys);
+  const int64_t place = runs == 0 ? -1 : runs - 1 - key / (keys_[sequence] / runs);
+  return place >= 0 && ListedKey({sequence, head, query, place}) == key;
+}
+
+void AttentionInputs::FillLists(const SampleTensor& lists) const {
+  std::vector<int32_t> keys(lists.elements(), -1);
+  for (int64_t b = 0; b < queries_.count(); ++b) {
+    for (int64_t row = 0; row < problem_.kv_heads * queries_[b]; ++row) {
+      Checkpoint();
+      for (Index slot{b, row / queries_[b], row % queries_[b]}; slot[3] < problem_.listed_keys;
+           ++slot[3])
+        keys[lists.OffsetOf(slot)] = ListedKey(slot);
+    }
+  }
+  int64_t key = 0;
+  lists.Fill([&](int64_t offset) { return &(key = keys[offset]); });
+}
+
 void AttentionInputs::Make(Operand operand, Workbench& bench) {
   if (Stored(operand) == operand) {
     SampleTensor& tensor = tensors_[operand].emplace(FormOf(operand), bench);
-    if (IsIndex(operand)) {
+    if (operand == Operand::kKeyIndices) {
+      FillLists(tensor);
+    } else if (IsIndex(operand)) {
       int64_t entry = 0;
       tensor.Fill([&](int64_t offset) { return &(entry = IndexAt(operand, offset)); });
     } else if (!problem_.signature.Writes(operand)) {

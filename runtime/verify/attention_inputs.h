@@ -24,16 +24,24 @@ class AttentionInputs final : public NumbersOf {
     return (*this)[operand].Row(index, problem_.signature.Columns(operand));
   }
 
+  int64_t DiagonalOf(int64_t sequence) const;
+  // Whether key_indices, if there are any, have this key.
+  bool Lists(const Index& query_of_kv_head, int64_t key) const;
+
   int64_t Size(int table, int dim) const override { return args_.table_extents[table][dim]; }
   attn::Number Element(int table, std::span<const int64_t> indices) const override;
 
  private:
   Operand Stored(Operand operand) const {
-    return operand == Operand::kV && problem_.signature.v_in_k ? Operand::kK : operand;
+    if (!problem_.signature.v_in_k) return operand;
+    if (operand == Operand::kVTokenScales) return Operand::kKTokenScales;
+    return operand == Operand::kV ? Operand::kK : operand;
   }
   void SetLengths();
   SampleTensor::Form FormOf(Operand operand) const;
   int64_t IndexAt(Operand operand, int64_t offset) const;
+  int64_t ListedKey(const Index& slot) const;
+  void FillLists(const SampleTensor& lists) const;
   void Make(Operand operand, Workbench& bench);
   void MakeTable(DType dtype, int rank, Workbench& bench);
   void MakeBlockMap(Workbench& bench);

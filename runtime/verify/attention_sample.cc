@@ -66,17 +66,28 @@ void AttentionSample::ExpectAt(size_t output, const Index& index, ExpectedRows& 
   if (HasHeadDim(written_[output])) ExpectGradients(HasKeyRows(written_[output]), index, rows);
 }
 
+// A GPU may round K and V to Q's dtype, or to 16 bits under fp8.
+double AttentionSample::DecodingError() const {
+  const DType q = problem_[Operand::kQ].dtype;
+  const auto is_rounded = [&](Operand operand) {
+    const ElementFormat format = problem_.signature.FormatOf(operand);
+    return format.has_scales() || Info(format.dtype).mantissa_bits > Info(q).mantissa_bits;
+  };
+  return is_rounded(Operand::kK) || is_rounded(Operand::kV) ? HalfUlp(IsFp8(q) ? DType::kBF16 : q)
+                                                            : 0;
+}
+
 // A kernel may round its weights to Q's dtype.
 double AttentionSample::WeightError() const {
-  return std::max(HalfUlp(problem_[Operand::kQ].dtype),
-                  problem_.signature.fast ? HalfUlp(DType::kBF16) : 0);
+  return DecodingError() + std::max(HalfUlp(problem_[Operand::kQ].dtype),
+                                    problem_.signature.fast ? HalfUlp(DType::kBF16) : 0);
 }
 
 double AttentionSample::LseError() const {
   // fp8 tensor cores keep about 14 bits of a score, whose terms here add up to some sqrt(d).
   const double score_error =
       IsFp8(problem_[Operand::kQ].dtype) ? 0x1p-11 * std::sqrt(problem_.signature.head_dim) : 0;
-  return score_error + (problem_.signature.fast ? HalfUlp(DType::kBF16) : 0);
+  return score_error + 4 * DecodingError() + (problem_.signature.fast ? HalfUlp(DType::kBF16) : 0);
 }
 
 double AttentionSample::Noise(size_t output) const {
@@ -95,6 +106,8 @@ void AttentionSample::ExpectOutput(const Index& query, ExpectedRows& rows) const
     sums.Add(gain * std::exp(scores[j] - lse), error,
              inputs_.Row(Operand::kV, {b, h / problem_.group(), j}));
   }
+  if (const double earlier = definition_.PrefixLse({b, h, i}); std::isfinite(earlier))
+    sums.Add(gain * std::exp(earlier - lse), error, inputs_.Row(Operand::kPrefixOut, {b, h, i}));
   rows.push_back({PlaceOf(Operand::kOut), {b, h, i}, sums.values, sums.Errors(SlackAt(lse))});
   if (problem_[Operand::kLse])
     rows.push_back({PlaceOf(Operand::kLse), {b, h, i}, {lse}, {SlackAt(lse) + LseError()}});

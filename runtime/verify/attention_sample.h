@@ -29,6 +29,7 @@ class AttentionSample final : public Sample {
   void ForSomeRowsOf(Operand operand, int64_t count,
                      const std::function<void(const Index&)>& visit) const;
   size_t PlaceOf(Operand output) const;
+  double DecodingError() const;
   double WeightError() const;
   double LseError() const;
   void ExpectOutput(const Index& query, ExpectedRows& rows) const;

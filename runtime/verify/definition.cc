@@ -39,10 +39,18 @@ double Definition::Delta(const Index& query) const {
          (problem_[Operand::kDLse] ? inputs_[Operand::kDLse].At(query) : 0);
 }
 
+double Definition::PrefixLse(const Index& query) const {
+  const int64_t keys = inputs_.keys()[query[0]];
+  const bool resumes =
+      problem_[Operand::kPrefixLse] && keys > 0 && keys + 1 >= inputs_.queries()[query[0]];
+  return resumes ? inputs_[Operand::kPrefixLse].At(query) : -INFINITY;
+}
+
 Definition::Softmax Definition::SoftmaxAt(int64_t b, int64_t h, int64_t i) const {
   std::vector<double> scores(inputs_.keys()[b]);
   for (int64_t j = 0; j < std::ssize(scores); ++j) scores[j] = ScoreAt(b, h, i, j).value;
-  const double lse = LogSumExp(scores, PerHead(Operand::kSinks, b, h, -INFINITY));
+  const std::array others = {PerHead(Operand::kSinks, b, h, -INFINITY), PrefixLse({b, h, i})};
+  const double lse = LogSumExp(scores, LogSumExp(others));
   return {std::move(scores), lse};
 }
 
@@ -56,10 +64,11 @@ bool Definition::Keeps(int64_t b, int64_t h, int64_t i, int64_t j) const {
 Definition::Score Definition::ScoreAt(int64_t b, int64_t h, int64_t i, int64_t j) const {
   const AttentionKernelArgs& args = inputs_.args();
   const int64_t keys = inputs_.keys()[b];
-  const int64_t offset = keys - inputs_.queries()[b];
+  const int64_t offset = inputs_.DiagonalOf(b);
   const int64_t diagonal = i + (problem_.causal == Causal::kTopLeft ? 0 : offset);
   attn::Inputs at{{attn::Number{}, {b}, {h}, {i}, {j}, {offset}}};
-  if (j >= keys || (mask_mod_ && (*mask_mod_)(at).whole == 0) ||
+  if (j >= keys || !inputs_.Lists({b, h / problem_.group(), i}, j) ||
+      (mask_mod_ && (*mask_mod_)(at).whole == 0) ||
       (problem_.causal != Causal::kNone && j > diagonal) ||
       (problem_.window_left != kNoLimit && j < diagonal - problem_.window_left) ||
       (problem_.window_right != kNoLimit && j > diagonal + problem_.window_right) ||

@@ -22,6 +22,8 @@ class Definition {
     double lse;
   };
   Softmax SoftmaxAt(int64_t b, int64_t h, int64_t i) const;
+  // -inf unless the row goes on from a prefix, which a sample makes up and gives no keys.
+  double PrefixLse(const Index& query) const;
   // d_out . out - d_lse
   double Delta(const Index& query) const;
   bool Keeps(int64_t b, int64_t h, int64_t i, int64_t j) const;

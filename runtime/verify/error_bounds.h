@@ -15,7 +15,10 @@ inline constexpr double kF32Slack = 5e-5;
 // An LSE's error is absolute up to this size, and relative above it.
 inline constexpr double kUsualLse = 16;
 
-inline double HalfUlp(DType dtype) { return std::ldexp(1.0, -Info(dtype).mantissa_bits - 1); }
+// A quantised format's rounding is not relative, so a sample must allow for it.
+inline double HalfUlp(DType dtype) {
+  return IsQuantised(dtype) ? 0 : std::ldexp(1.0, -Info(dtype).mantissa_bits - 1);
+}
 
 inline double SlackAt(double lse) {
   return kF32Slack * (std::isfinite(lse) ? std::max(1.0, std::abs(lse) / kUsualLse) : 1);

@@ -1,5 +1,7 @@
 #include "runtime/verify/miniature.h"
 
+#include "compiler/launch/append_grid.h"
+
 namespace jitattn {
 namespace {
 
@@ -21,6 +23,11 @@ Attention Shrunk(Attention small, const Blueprint& blueprint, bool thorough) {
     small.queries = 2;
     small.keys = std::max<int64_t>(517, thorough ? 2 * small.keys : 0);
   }
+  small.q_offset.reset();
+  if (small.signature.lists_keys()) {
+    small.queries = 2;
+    small.listed_keys = std::exchange(small.keys, 2 * small.keys + 1);
+  }
   if (!thorough) return small;
   // The backward pass walks the queries too, and from the top left only late ones see many keys.
   const bool backward = small.signature.backward;
@@ -35,6 +42,10 @@ Attention Shrunk(Attention small, const Blueprint& blueprint, bool thorough) {
 
 Merge Shrunk(const Merge& problem, const Blueprint& blueprint, bool /*thorough*/) {
   return {.signature = problem.signature, .heads = 2, .rows = blueprint.block_q + 3, .parts = 3};
+}
+
+Append Shrunk(const Append& problem, const Blueprint& /*blueprint*/, bool /*thorough*/) {
+  return {.signature = problem.signature, .heads = 3, .rows = kAppendedRowsInABlock / 2};
 }
 
 Matmul Shrunk(const Matmul& problem, const Blueprint& blueprint, bool thorough) {

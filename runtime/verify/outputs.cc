@@ -62,6 +62,11 @@ void Outputs::Read(size_t output, const Index& index, std::span<float> values) c
   const DType dtype = tensor.form().dtype;
   const char* first = bytes_.at(output).data() + tensor.OffsetOf(index) * SizeOf(dtype);
   const int64_t stride = tensor.form().strides[3];
+  if (IsBlockFormat(dtype)) {
+    for (size_t i = 0; i < values.size(); i += kBlockElements)
+      std::ranges::copy(DecodeBlock(dtype, first + StoredWidth(dtype, i)), &values[i]);
+    return;
+  }
   if (dtype == DType::kF32) return Gather<float>(first, stride, values, std::identity());
   const auto look_up = [&all = AllValues(dtype)](size_t bits) { return all[bits]; };
   SizeOf(dtype) == 2 ? Gather<uint16_t>(first, stride, values, look_up)
@@ -72,6 +77,7 @@ std::optional<std::string_view> Outputs::FindPoison() const {
   for (size_t output = 0; output < bytes_.size(); ++output) {
     const std::string& bytes = bytes_[output];
     const SampleTensor::Form& form = sample_->outputs()[output]->form();
+    if (IsQuantised(form.dtype)) continue;
     const std::string nan = Encode(form.dtype, NAN);
     for (size_t at = bytes.find(nan); at != std::string::npos; at = bytes.find(nan, at + 1)) {
       if (at % nan.size() == 0) return form.name;
@@ -89,7 +95,7 @@ std::optional<std::string_view> Outputs::FindDifference(const Outputs& other) co
 
 double Outputs::LargestMagnitude(size_t output) const {
   const SampleTensor::Form& form = sample_->outputs()[output]->form();
-  std::vector<float> row(form.shape[3]);
+  std::vector<float> row(sample_->outputs()[output]->columns());
   float largest = 0;
   ForEachRow(form, [&](const Index& index) {
     Read(output, index, row);
@@ -104,8 +110,8 @@ std::vector<Outputs::Disagreement> Outputs::Compare(const Outputs& other, size_t
                                                     double floor, double least,
                                                     size_t count) const {
   const SampleTensor::Form& form = sample_->outputs()[output]->form();
-  std::vector<float> ours(form.shape[3]);
-  std::vector<float> theirs(form.shape[3]);
+  std::vector<float> ours(sample_->outputs()[output]->columns());
+  std::vector<float> theirs(ours.size());
   std::vector<Disagreement> worst;
   ForEachRow(form, [&](Index index) {
     Read(output, index, ours);

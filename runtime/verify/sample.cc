@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "runtime/verify/append_sample.h"
 #include "runtime/verify/attention_sample.h"
 #include "runtime/verify/matmul_sample.h"
 #include "runtime/verify/merge_sample.h"
@@ -15,6 +16,7 @@ std::unique_ptr<Sample> Sample::Of(const Problem& problem, Workbench& bench) {
       problem,
       [&](const Attention& each) -> Made { return std::make_unique<AttentionSample>(each, bench); },
       [&](const Merge& each) -> Made { return std::make_unique<MergeSample>(each, bench); },
+      [&](const Append& each) -> Made { return std::make_unique<AppendSample>(each, bench); },
       [&](const Matmul& each) -> Made { return std::make_unique<MatmulSample>(each, bench); });
 }
 

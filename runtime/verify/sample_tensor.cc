@@ -24,6 +24,7 @@ size_t PaletteIndex(int64_t offset) {
 
 double TypicalValue(DType dtype, double unit) {
   if (dtype == DType::kBool) return unit < 0.8 ? 1 : 0;
+  if (dtype == DType::kI8) return std::round(254 * unit - 127);
   return IsFloat(dtype) ? 4 * unit - 2 : 4 * unit;
 }
 
@@ -39,8 +40,9 @@ SampleTensor::SampleTensor(Form form, Workbench& bench) : form_(std::move(form))
     for (int dim = 0; dim < 4; ++dim) elements_ += (form_.extents[dim] - 1) * form_.strides[dim];
   }
   const int size = SizeOf(form_.dtype);
-  memory_ = bench.Allocate((elements_ + 1) * size);
-  data_ = static_cast<char*>(memory_.get()) + (form_.aligned ? 0 : size);
+  const int least_alignment = IsBlockFormat(form_.dtype) ? 2 : size;
+  memory_ = bench.Allocate(elements_ * size + least_alignment);
+  data_ = static_cast<char*>(memory_.get()) + (form_.aligned ? 0 : least_alignment);
 }
 
 int64_t SampleTensor::OffsetOf(const Index& index) const {
@@ -52,10 +54,26 @@ TensorArg SampleTensor::From(const Index& index) const {
   return {data_ + OffsetOf(index) * SizeOf(form_.dtype), form_.strides};
 }
 
+void SampleTensor::MakeBlocks(int seed) {
+  const BlockFormat& format = Info(form_.dtype).block;
+  const int levels = format.levels ? 256 : 1 << format.code_bits;
+  std::mt19937 random(seed);
+  std::uniform_real_distribution<double> modest(0.5, 1);
+  for (int i = 0; i < 1 << kPaletteBits; ++i) {
+    const double scale = (i % 2 == 0 ? 4.0 : -4.0) / levels * modest(random);
+    std::string block = Encode(DType::kF16, scale);
+    if (format.has_minimum) block += Encode(DType::kF16, -scale * levels / 2 * modest(random));
+    while (std::ssize(block) < format.bytes()) block += static_cast<char>(random());
+    palette_ += block;
+    std::ranges::copy(DecodeBlock(form_.dtype, block.data()), std::back_inserter(decoded_));
+  }
+}
+
 void SampleTensor::FillAtRandom(int seed, const std::function<double(double)>& value) {
+  if (IsBlockFormat(form_.dtype)) MakeBlocks(seed);
   std::mt19937 random(seed);
   std::uniform_real_distribution<double> uniform;
-  for (int i = 0; i < 1 << kPaletteBits; ++i) {
+  while (decoded_.size() < 1 << kPaletteBits) {
     const std::string element = Encode(form_.dtype, value(uniform(random)));
     palette_ += element;
     decoded_.push_back(Decode(form_.dtype, element.data()));
@@ -80,7 +98,8 @@ void SampleTensor::Fill(const std::function<const void*(int64_t)>& element) cons
 }
 
 void SampleTensor::Poison() const {
-  std::string chunk = Encode(form_.dtype, NAN);
+  // In a block format, that makes each scale NaN.
+  std::string chunk = IsQuantised(form_.dtype) ? "\xff" : Encode(form_.dtype, NAN);
   const size_t bytes = elements_ * chunk.size();
   const size_t most = std::min(bytes, kChunk * chunk.size());
   while (chunk.size() < most) chunk += chunk;
@@ -89,7 +108,9 @@ void SampleTensor::Poison() const {
 }
 
 const void* SampleTensor::StoredAt(int64_t offset) const {
-  return &palette_[PaletteIndex(offset) * SizeOf(form_.dtype)];
+  if (!IsBlockFormat(form_.dtype)) return &palette_[PaletteIndex(offset) * SizeOf(form_.dtype)];
+  const int bytes = Info(form_.dtype).block.bytes();
+  return &palette_[PaletteIndex(offset / bytes) * bytes + offset % bytes];
 }
 
 double SampleTensor::At(const Index& index) const {
@@ -104,10 +125,15 @@ std::span<const float> SampleTensor::Row(const Index& index, size_t count) const
   if (row.index == index && row.values.size() == count) return row.values;
   row.index = index;
   row.values.resize(count);
-  int64_t offset = OffsetOf(index);
-  for (float& value : row.values) {
-    value = decoded_[PaletteIndex(offset)];
-    offset += form_.strides[3];
+  const int64_t offset = OffsetOf(index);
+  const double scale = row_scales_ != nullptr ? row_scales_->At(index) : 1;
+  const int64_t first_block =
+      IsBlockFormat(form_.dtype) ? offset / Info(form_.dtype).block.bytes() : -1;
+  for (size_t i = 0; i < count; ++i) {
+    row.values[i] = first_block < 0
+                        ? scale * decoded_[PaletteIndex(offset + i * form_.strides[3])]
+                        : decoded_[PaletteIndex(first_block + i / kBlockElements) * kBlockElements +
+                                   i % kBlockElements];
   }
   return row.values;
 }

@@ -43,8 +43,11 @@ class SampleTensor {
   TensorArg From(const Index& index) const;
   int64_t OffsetOf(const Index& index) const;
 
-  // `value` maps a uniform number from 0 to 1.
+  // `value` maps a uniform number from 0 to 1. A block format gets random codes, and scales that
+  // give a float's usual size.
   void FillAtRandom(int seed, const std::function<double(double)>& value);
+  // From now on, Row multiplies by this tensor's elements.
+  void ScaleRowsBy(const SampleTensor& scales) { row_scales_ = &scales; }
   // With f32 values, by their offsets, which the host then remembers.
   void FillWith(std::vector<float> values);
   // With the bytes that `element` gives for each offset.
@@ -56,7 +59,8 @@ class SampleTensor {
   const void* StoredAt(int64_t offset) const;
   // Of a row, from the index's column on. They last until more are asked for.
   std::span<const float> Row(const Index& index, size_t count) const;
-  std::span<const float> Row(const Index& index) const { return Row(index, form_.shape[3]); }
+  std::span<const float> Row(const Index& index) const { return Row(index, columns()); }
+  int64_t columns() const { return ColumnsIn(form_.dtype, form_.shape[3]); }
 
   int64_t elements() const { return elements_; }
   std::string Download() const;
@@ -67,7 +71,10 @@ class SampleTensor {
     std::vector<float> values;
   };
 
+  void MakeBlocks(int seed);
+
   Form form_;
+  const SampleTensor* row_scales_ = nullptr;
   Workbench& bench_;
   int64_t elements_ = 0;
   DeviceMemory memory_;

@@ -63,7 +63,10 @@ def test_whole_programs_run(shell, code):
     shell.run(sys.executable, "-c", code, PYTHONPATH=path)
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.stem)
+# tests/frameworks runs the one that serves a model.
+@pytest.mark.parametrize(
+    "example", [x for x in EXAMPLES if x.stem != "serve_smollm2"], ids=lambda example: example.stem
+)
 def test_examples_match_float64(shell, example):
     assert "match float64" in shell.run(sys.executable, example)
 

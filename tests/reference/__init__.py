@@ -60,6 +60,12 @@ def _dequantized(x, scale):
     return x.double() * _per_head(scale)
 
 
+def _listed(indices, heads, keys):
+    listed = torch.zeros(*indices.shape[:3], keys + 1, dtype=torch.bool)
+    listed.scatter_(3, indices.long() + 1, True)
+    return listed[..., 1:].repeat_interleave(heads // indices.shape[1], 1)
+
+
 def unfused(q, k, v, options, dtype=torch.float64, weights_dtype=None):
     """(out, lse), with every intermediate held in `dtype`."""
     get = options.get
@@ -79,7 +85,10 @@ def unfused(q, k, v, options, dtype=torch.float64, weights_dtype=None):
     # Rows past `q_lengths` are padding, which sees nothing.
     rows = torch.arange(sq)[:, None]
     q_lengths = torch.tensor(get("q_lengths") or [sq] * b).view(b, 1, 1, 1)
-    diagonal = rows + (0 if get("causal") == "top_left" else lengths - q_lengths)
+    q_offset = lengths - q_lengths
+    if get("q_offset") is not None:
+        q_offset = torch.as_tensor(get("q_offset")).view(-1, 1, 1, 1)
+    diagonal = rows + (0 if get("causal") == "top_left" else q_offset)
     distance = key - diagonal
 
     scores = q @ k.mT * (1 / math.sqrt(d) if get("scale") is None else get("scale"))
@@ -87,7 +96,7 @@ def unfused(q, k, v, options, dtype=torch.float64, weights_dtype=None):
         scores = cap * torch.tanh(scores / cap)
     at = torch.arange(b).view(b, 1, 1, 1), torch.arange(h).view(h, 1, 1), rows, key
     if get("score_mod"):
-        scores = _evaluated(get("score_mod"), lengths - q_lengths, scores, *at).to(dtype)
+        scores = _evaluated(get("score_mod"), q_offset, scores, *at).to(dtype)
     if get("alibi_slopes") is not None:
         scores = (scores - _per_head(get("alibi_slopes")) * distance.abs()).to(dtype)
     if get("bias") is not None:
@@ -100,7 +109,8 @@ def unfused(q, k, v, options, dtype=torch.float64, weights_dtype=None):
         distance >= -left if left is not None else None,
         distance <= right if right is not None else None,
         get("mask"),
-        get("mask_mod") and _evaluated(get("mask_mod"), lengths - q_lengths, *at),
+        get("mask_mod") and _evaluated(get("mask_mod"), q_offset, *at),
+        None if get("key_indices") is None else _listed(get("key_indices"), h, sk),
     ]:
         visible = visible if condition is None else visible & condition
     sink = -math.inf if get("sinks") is None else _per_head(get("sinks"))

@@ -17,6 +17,10 @@ constexpr std::array kProblems = {
     "op=backward,sq=9,d=8,dv=24,dtype=f16,dropout=1",
     "op=merge,dv=24,dtype=e4m3,out_dtype=bf16,lse=1",
     "op=merge,strided=1",
+    "sq=2,sk=99,d=64,k_format=q5_1,v_dtype=i8,v_token_scales=f16,listed_keys=9,q_offset=-1",
+    "b=4,sq=1,sk=99,d=64,page_size=16,kv_lengths=0,q_offset=i64,shared_prefix=32",
+    "op=append,d=64,dv=32,dtype=bf16,k_pages=q4_0,v_pages=i8,v_token_scales=1,rotary_dim=32",
+    "op=append,v_dtype=0,page_table=0,cu_seqlens=i64,rotary_dim=8,rotary_interleaved=1",
     "op=matmul,m=8,n=8,k=8,a_layout=columns,out_layout=strided,aligned=0",
 };
 

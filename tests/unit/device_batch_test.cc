@@ -2,6 +2,7 @@
 // simulator faults at any access out of bounds.
 #include <cmath>
 #include <deque>
+#include <nlohmann/json.hpp>
 
 #include "gpu_call.h"
 
@@ -61,12 +62,14 @@ class DeviceBatchTest : public SimulatedGpuTest, public testing::WithParamInterf
   std::vector<float> FirstOfEachToken() { return Firsts(args.out, kTokens, 2 * kDim); }
 
   // Gives what replays the call.
-  static auto Captured(const Context& context, const AttentionArgs& call) {
+  template <typename Method = decltype(&Context::Attention)>
+  static std::function<void()> Captured(const Context& context, const auto& call,
+                                        Method method = &Context::Attention) {
     auto* stream = static_cast<CUstream>(call.stream);
     CUgraph graph = nullptr;
     CUgraphExec replay = nullptr;
     Ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    context.Attention(call);
+    (context.*method)(call);
     Ok(cuStreamEndCapture(stream, &graph));
     Ok(cuGraphInstantiateWithFlags(&replay, graph, 0));
     return [=] { Ok(cuGraphLaunch(replay, stream)); };
@@ -177,6 +180,82 @@ TEST_P(DeviceBatchTest, AMaskThatIsTooShortSpoilsOnlyItsSequence) {
   Set(args.kv_lengths, std::vector{5, 4});
   context.Attention(args);
   EXPECT_THAT(FirstOfEachToken(), Are({NAN, NAN, 1, 1, 0}));
+}
+
+TEST_P(DeviceBatchTest, ABadIndexSpoilsOnlyItsRow) {
+  const Context context(options);
+  Set(args.kv_lengths, std::vector{8, 8});
+  std::vector<int> table(2 * kWidth, 7);
+  table[0] = 0;
+  table[kWidth + 1] = -1;
+  Set(args.page_table, table);
+  // Past the length, below -1, and in a page that does not exist.
+  args.key_indices = Tensor(std::vector{0, 5, 1, 8, -2, 0, 4, -1, -1, 2}, {kTokens, 1, 2});
+  context.Attention(args);
+  EXPECT_THAT(FirstOfEachToken(), Are({1.5, NAN, NAN, NAN, 2}));
+}
+
+TEST_P(DeviceBatchTest, ABadQOffsetSpoilsOnlyItsSequence) {
+  args.causal = JITATTN_CAUSAL_BOTTOM_RIGHT;
+  args.q_offsets = Tensor(std::vector<int64_t>{-1, int64_t{1} << 32}, {2});
+  Context(options).Attention(args);
+  EXPECT_THAT(FirstOfEachToken(), Are({0, 1, NAN, NAN, NAN}));
+}
+
+TEST_P(DeviceBatchTest, PartsFollowTheirTablesWhateverTheHintsSay) {
+  constexpr int kMore = 20;
+  args.q = Tensor(std::vector<uint16_t>(kMore * 2 * kDim), {kMore, 2, kDim});
+  args.out = Tensor(std::vector<float>(kMore * 2 * kDim), {kMore, 2, kDim});
+  args.shared_prefix = 2 * kPageSize;
+  const Context context(options);
+  const auto replay = Captured(context, args);
+  const Plan plan(context, args);
+  const DeviceMemory workspace = bench->Allocate(plan.workspace_size());
+  // The whole, the prefix, and the short and the long sequences.
+  EXPECT_EQ(nlohmann::json::parse(context.Stats())["keys"].size(), 4);
+  const auto expect = [&](int first_queries, int second_page, int second_length, float second) {
+    std::vector<int> table(2 * kWidth, 7);
+    table[0] = 0;
+    table[kWidth] = second_page;
+    Set(args.page_table, table);
+    Set(args.cu_seqlens_q, std::vector{0, first_queries, kMore});
+    Set(args.kv_lengths, std::vector{40, second_length});
+    std::vector<float> expected(kMore, second);
+    std::fill_n(expected.begin(), first_queries, 1.9F);
+    replay();
+    EXPECT_THAT(Firsts(args.out, kMore, 2 * kDim), Are(expected));
+    Set(args.out, std::vector<float>(kMore * 2 * kDim));
+    plan.Run(args, workspace.get(), plan.workspace_size());
+    EXPECT_THAT(Firsts(args.out, kMore, 2 * kDim), Are(expected));
+  };
+  expect(1, 0, 80, 1.95F);
+  expect(19, 0, 8, 1.5F);
+  // The second sequence has other pages, or is shorter than the prefix.
+  expect(10, 7, 80, 2);
+  expect(17, 0, 5, 1.2F);
+}
+
+TEST_P(DeviceBatchTest, ACapturedAppendWritesOnlyWhatHasAPlace) {
+  AppendArgs append;
+  append.k = Tensor(std::vector<float>(kTokens * kDim, 9), {kTokens, 1, kDim});
+  append.k_pages = Tensor(std::vector<float>(3 * kPageSize * kDim), {3, kPageSize, 1, kDim});
+  append.page_table = Tensor(std::vector{2, -1, 0, 1}, {2, 2});
+  append.kv_lengths = args.kv_lengths;
+  append.cu_seqlens = args.cu_seqlens_q;
+  append.stream = args.stream;
+  const Context context(options);
+  const auto replay = Captured(context, append, &Context::Append);
+  const auto written = [&](const std::vector<int>& lengths) {
+    Set(append.k_pages, std::vector<float>(3 * kPageSize * kDim));
+    Set(append.kv_lengths, lengths);
+    replay();
+    return Firsts(append.k_pages, 3 * kPageSize, kDim);
+  };
+  EXPECT_THAT(written({1, 2}), Are({0, 0, 9, 9, 9, 0, 0, 0, 0, 9, 9, 0}));
+  EXPECT_THAT(written({4, 6}), Are(std::vector<float>(3 * kPageSize)));
+  EXPECT_THAT(written({-1, INT32_MAX}), Are(std::vector<float>(3 * kPageSize)));
+  Set(append.cu_seqlens, std::vector{0, 9, -4});
+  EXPECT_THAT(written({0, 0}), Are(std::vector<float>(3 * kPageSize)));
 }
 
 // Sequence s has two queries and two keys, and its V is s + 1. Two more tokens are padding.

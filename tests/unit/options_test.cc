@@ -19,6 +19,7 @@ using ::testing::Contains;
 // a tensor come from its operand, and the forms that are left set nothing of a problem.
 struct SetSample {
   AttentionArgs& args;
+  const DLTensor* blocks = nullptr;  // K or V in q8_0.
 
   bool operator()(const options::Number& form) const {
     if (form.is_given != nullptr) args.*form.is_given = 1;
@@ -26,7 +27,14 @@ struct SetSample {
   }
   bool operator()(const options::Count& form) const { return Set(form.value, 37); }
   bool operator()(const options::Flag& form) const { return Set(form.value, 1); }
-  bool operator()(const options::Choice& form) const { return Set(form.value, 1); }
+  bool operator()(const options::Choice& form) const {
+    if (form.value == &jitattn_attention_args::k_format) args.k = blocks;
+    if (form.value == &jitattn_attention_args::v_format) args.v = blocks;
+    return Set(form.value, 1);
+  }
+  bool operator()(const options::Position& form) const {
+    return Set(form.is_given, 1) && Set(form.number, -3);
+  }
   bool operator()(const options::Diagonal& form) const { return Set(form.value, 1); }
   bool operator()(const options::Seed& form) const { return Set(form.number, 7); }
   bool operator()(const options::Modifier& form) const {
@@ -63,17 +71,22 @@ class OptionsTest : public ::testing::Test {
  protected:
   AttentionArgs Plain() {
     AttentionArgs args;
-    args.q = args.k = args.v = args.out = Tensor({2, 2, 40, 8});
+    args.q = args.k = args.v = args.out = Tensor({2, 2, 40, 32});
     return args;
   }
 
-  // Some options act only with dropout, or on a ragged batch.
+  const DLTensor* Blocks() { return Tensor({2, 2, 40, 34}, kDLUInt); }
+
+  // Some options act only with dropout, or on a ragged and paged batch.
   std::vector<AttentionArgs> Settings() {
     AttentionArgs dropping = Plain();
     dropping.dropout_p = 0.5;
     AttentionArgs ragged;
-    ragged.q = ragged.k = ragged.v = ragged.out = Tensor({40, 2, 8});
-    ragged.cu_seqlens_q = ragged.cu_seqlens_k = Tensor({5}, kDLInt);
+    ragged.q = ragged.out = Tensor({40, 2, 8});
+    ragged.k = ragged.v = Tensor({4, 16, 2, 8});
+    ragged.cu_seqlens_q = Tensor({5}, kDLInt);
+    ragged.kv_lengths = Tensor({4}, kDLInt);
+    ragged.page_table = Tensor({4, 9}, kDLInt);
     return {Plain(), dropping, ragged};
   }
 
@@ -81,8 +94,12 @@ class OptionsTest : public ::testing::Test {
   // No test reads its data.
   const DLTensor* Tensor(std::vector<int64_t> extents, uint8_t code = kDLFloat) {
     std::vector<int64_t>& shape = shapes_.emplace_back(std::move(extents));
-    return &tensors_.emplace_back(DLTensor{
-        data_.data(), {kDLCPU, 0}, static_cast<int>(shape.size()), {code, 32, 1}, shape.data()});
+    return &tensors_.emplace_back(
+        DLTensor{data_.data(),
+                 {kDLCPU, 0},
+                 static_cast<int>(shape.size()),
+                 {code, static_cast<uint8_t>(code == kDLUInt ? 8 : 32), 1},
+                 shape.data()});
   }
 
   std::vector<float> data_ = std::vector<float>(2048);
@@ -101,7 +118,7 @@ TEST_F(OptionsTest, OneWithAKeyChangesTheTextTheTuningKeyAndThePlan) {
   const AttentionCall without(Plain());
   for (const options::Option& option : options::kAll) {
     AttentionArgs args = Plain();
-    if (option.key.empty() || !std::visit(SetSample{args}, option.form)) continue;
+    if (option.key.empty() || !std::visit(SetSample{args, Blocks()}, option.form)) continue;
     SCOPED_TRACE(option.name);
     const AttentionCall with(args);
     const std::string text = ToText(with.problem());
@@ -121,6 +138,7 @@ TEST_F(OptionsTest, OneWithoutAKeyReachesTheLaunchAndKeepsTheKernel) {
     SCOPED_TRACE(option.name);
     bool acts = false;
     for (AttentionArgs args : Settings()) {
+      if (option.name == "shared_prefix" && args.page_table == nullptr) continue;
       const AttentionCall without(args);
       ASSERT_TRUE(AreAlike(without, AttentionCall(args)));
       std::visit(SetSample{args}, option.form);

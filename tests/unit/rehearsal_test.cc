@@ -30,6 +30,10 @@ Launching Spoiling(Operand output, const std::function<float()>& factor) {
           return std::pair(std::get<MergeKernelArgs>(args).joined.out,
                            Index{1, merge.heads, merge.rows, merge.signature.value_dim});
         },
+        [&](const Append& append) {
+          const auto& own = std::get<AppendKernelArgs>(args);
+          return std::pair(own.tensors[appended::kKPages], Extents(append, own, appended::kKPages));
+        },
         [&](const Matmul& matmul) {
           return std::pair(std::get<Submatrices>(args).back(), Index{1, 1, matmul.m(), matmul.n()});
         });

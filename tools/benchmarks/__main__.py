@@ -8,6 +8,7 @@ from pathlib import Path
 PARTS = {
     "race": "speed against PyTorch and ONNX Runtime",
     "decode": "decode against the peers and the roofline; pages; batch_invariant",
+    "serving": "quantised KV against f16; mixed batches, shared prefixes and listed keys",
     "roofline": "the plot in the docs: jitattn and the fastest peer, written to --plot",
     "modifiers": "modifiers against the built-in options, dense attention and FlexAttention",
     "training": "forward plus backward against PyTorch",
@@ -45,7 +46,10 @@ def main() -> None:
         "--plot", type=Path, default=Path("roofline.svg"), help="for roofline: the file to write"
     )
     parser.add_argument(
-        "--match", default="", metavar="REGEX", help="for flash_attention_4: only these rows"
+        "--match",
+        default="",
+        metavar="REGEX",
+        help="for flash_attention_4 and serving: only these rows",
     )
     parser.add_argument(
         "--opcodes", action="store_true", help="for flash_attention_4: print each loop's opcodes"

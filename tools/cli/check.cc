@@ -17,7 +17,7 @@ std::string KernelOf(const Context& context, const Request& request) {
       [](Attention& each) {
         each.batch = each.heads = each.kv_heads = each.queries = each.keys = 1;
       },
-      [](Merge& each) { each = {each.signature}; }, [](Matmul& each) { each = {each.signature}; });
+      [](auto& each) { each = {each.signature}; });
   return Format("{} {}", ToText(problem), Plain(report["blueprint"]));
 }
 

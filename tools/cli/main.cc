@@ -108,6 +108,9 @@ struct OptionFlags {
   void operator()(const options::Seed& form) const {
     command.add_option(flag, run.args.*form.number, help);
   }
+  void operator()(const options::Position& /*form*/) const {
+    command.add_option(flag, run.inputs[option.name], help)->type_name("FILE|INTEGER");
+  }
   void operator()(const options::Modifier& form) const {
     AddText(flag, form.expression, help);
     AddText(absl::StrReplaceAll(flag, {{"-mod", "-code"}}), form.code,

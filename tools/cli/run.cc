@@ -121,6 +121,13 @@ Inputs ReadInputs(const RunOptions& options, AttentionArgs& args) {
         args.*factor->number = *number;
         continue;
       }
+      const auto* position = std::get_if<options::Position>(&input.form);
+      if (const std::optional<int64_t> number = ParseInteger(given);
+          number && position != nullptr) {
+        args.*position->number = *number;
+        args.*position->is_given = 1;
+        continue;
+      }
       tensor = ReadOne(given, input.name);
     }
     if (tensor) args.*input.tensor() = inputs.tensors.emplace_back(std::move(*tensor)).View();
@@ -166,7 +173,7 @@ std::string Run(const Context& context, const RunOptions& options) {
   if (args.q->ndim == 4 && args.v->ndim == 4) {
     lse.shape.assign(args.q->shape, args.q->shape + 3);
     out.shape = lse.shape;
-    out.shape.push_back(args.v->shape[3]);
+    out.shape.push_back(ColumnsIn(kBlockFormats.at(args.v_format), args.v->shape[3]));
   }
   out.ExpectedBytes();
   args.out = out.View();

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from gpu_kit import reference
+from gpu_kit import formats, reference
 from gpu_kit.machine import Machine
 from gpu_kit.problems import Attention, Matmul, Problem
 from torch import Tensor
@@ -102,8 +102,14 @@ class AttentionCase(Case):
             self.normal(self._shape(self.k_lengths, p.hkv, p.dv), p.v_dtype),
         ]
         self.plain = [x.to(DTYPES[p.out_dtype]) for x in given]
+        for x in self.plain[1:] if p.shared_prefix else ():
+            x[1:, :, : p.shared_prefix] = x[:1, :, : p.shared_prefix]
         self.options = self._options()
         self.stored = [given[0], *self._paged()] if p.page_size else given
+        for side, name in enumerate((p.k_format, p.v_format), start=1):
+            if name:
+                self.stored[side] = formats.quantised(self.stored[side], name)[0]
+                self.plain[side] = formats.quantised(self.plain[side], name)[1]
         if p.v_in_k:
             for tensors in (self.plain, self.stored):
                 tensors[2] = tensors[1][..., : p.dv]
@@ -125,7 +131,12 @@ class AttentionCase(Case):
 
         pairs = p.h * sum(_visible_pairs(p, *lengths) for lengths in p.lengths())
         self.flops = 2 * pairs * (3 * p.d + 2 * p.dv if p.backward else p.d + p.dv)
-        once = sum(x.nbytes for x in [*given[: 2 if p.v_in_k else 3], self.out])
+        keys = sum(self.k_lengths) - (p.b - 1) * p.shared_prefix
+        if p.listed_keys:
+            self.flops = 2 * p.b * p.h * p.sq * p.listed_keys * (p.d + p.dv)
+            keys = p.b * min(p.sq * p.listed_keys, p.sk)
+        key_bytes = sum(x.shape[-1] * x.itemsize for x in self.stored[1 : 2 if p.v_in_k else 3])
+        once = given[0].nbytes + keys * p.hkv * key_bytes + self.out.nbytes
         self.bytes = 2 * once if p.backward else once
 
     @property
@@ -153,6 +164,12 @@ class AttentionCase(Case):
             options["max_seqlen_k"] = max(self.k_lengths)
         if p.batch_invariant:
             options["batch_invariant"] = True
+        for name in ("k_format", "v_format", "shared_prefix"):
+            if getattr(p, name):
+                options[name] = getattr(p, name)
+        if p.listed_keys:
+            draws = torch.rand((p.sq, p.sk), generator=self._generator, device=self.machine.device)
+            options["key_indices"] = draws.topk(p.listed_keys).indices.int()
         # All heads share one matrix. With one each, the race would time the memory that held them.
         if p.mask:
             draws = torch.rand((p.sq, p.sk), generator=self._generator, device=self.machine.device)
@@ -163,12 +180,15 @@ class AttentionCase(Case):
 
     @functools.cached_property
     def addend(self) -> Tensor | None:
-        """The bias and the mask, as one matrix to add to the scores."""
-        p, bias = self.problem, self.options.get("bias")
-        if not p.mask:
+        """The bias, the mask and the lists of keys, as one matrix to add to the scores."""
+        p, bias, mask = self.problem, self.options.get("bias"), self.options.get("mask")
+        if p.listed_keys:
+            mask = self.plain[0].new_zeros((p.sq, p.sk), dtype=torch.bool)
+            mask.scatter_(1, self.options["key_indices"].long(), True)
+        if mask is None:
             return bias
         bias = self.plain[0].new_zeros((p.sq, p.sk)) if bias is None else bias
-        return bias.masked_fill(~self.options["mask"], -math.inf)
+        return bias.masked_fill(~mask, -math.inf)
 
     def _paged(self) -> list[Tensor]:
         """K and V in shuffled pages, with NaN in the slots that no sequence has."""
@@ -176,6 +196,9 @@ class AttentionCase(Case):
         counts = [math.ceil(length / p.page_size) for length in self.k_lengths]
         shuffled = torch.randperm(sum(counts), generator=torch.Generator().manual_seed(0))
         table = torch.nn.utils.rnn.pad_sequence(shuffled.split(counts), batch_first=True)
+        table[:, : p.shared_prefix // p.page_size] = table[
+            0, : p.shared_prefix // p.page_size
+        ].clone()
         self.options["page_table"] = self._integers(table)
         self.options["kv_lengths"] = self._integers(self.k_lengths)
         slots = (table[..., None] * p.page_size + torch.arange(p.page_size)).flatten(1)

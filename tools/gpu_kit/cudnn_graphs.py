@@ -110,8 +110,8 @@ def contenders(case: Case) -> list[Contender]:
     p = case.problem
     shifted = p.causal and 1 < p.sq != p.sk
     is_special = p.dtype in FP8 or p.page_size or p.window_left >= 0 or p.softcap or shifted
-    is_mixed = len({p.dtype, p.k_dtype, p.v_dtype}) > 1
-    if not is_special or is_mixed or p.backward or case.ragged or p.mask or p.bias:
+    is_mixed = len({p.dtype, p.k_dtype, p.v_dtype}) > 1 or p.is_quantised
+    if not is_special or is_mixed or p.backward or case.ragged or p.mask or p.bias or p.listed_keys:
         return []
     gain = FP8_OUT_GAIN if p.dtype in FP8 else 1
     return [Contender("cudnn graph", functools.partial(_prepared, case), is_peer=True, gain=gain)]

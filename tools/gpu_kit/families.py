@@ -54,6 +54,16 @@ FAMILIES = {
         f"b=32,{GROUPED},sq=1,sk=4096,page_size=16,{FP8_KV}",
         f"b=4,{GROUPED},sq=4096,causal=1,{FP8_KV}",
     ],
+    "quantised": [
+        f"b=32,{GROUPED},sq=1,sk=4096,page_size=16,k_format=q8_0,v_format=q8_0",
+        f"b=32,{GROUPED},sq=1,sk=4096,k_format=q4_0,v_format=q4_0",
+        f"b=4,{GROUPED},sq=4096,causal=1,k_format=q8_0,v_format=q8_0",
+    ],
+    "shared": [f"b=64,{GROUPED},sq=1,sk=4608,page_size=16,shared_prefix=4096"],
+    "listed": [
+        f"b=16,h=128,sk=32768,{LATENT},listed_keys=2048",
+        f"b=8,{GROUPED},sq=1,sk=65536,listed_keys=2048",
+    ],
     "backward": [
         _prefill(4096, 128, "op=backward,causal=1"),
         _prefill(4096, 64, "op=backward"),
@@ -87,6 +97,9 @@ SMOKE += [
     "b=3,h=24,sq=700,d=128,mask=1",
     "b=3,h=24,sq=700,d=128,bias=1",
     f"b=9,h=8,sq=700,d=128,causal=1,{RAGGED}",
+    "b=3,h=24,hkv=6,sq=700,d=128,k_format=q8_0,v_format=q4_0",
+    f"b=3,h=128,sk=3000,{LATENT},listed_keys=700",
+    f"b=9,{GROUPED},sq=1,sk=3000,page_size=16,shared_prefix=2048",
 ]
 # The sanitizer's racecheck is hundreds of times slower than the kernel.
 SANITIZED = [

@@ -33,7 +33,7 @@ def _cudnn(case: AttentionCase, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def _flash(case: AttentionCase, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     problem = case.problem
-    if problem.softcap or problem.mask or problem.bias or problem.d != problem.dv:
+    if problem.softcap or case.addend is not None or problem.d != problem.dv:
         raise NotImplementedError(
             "PyTorch's flash back end has no softcap, mask, bias or unequal head dims"
         )

@@ -9,6 +9,7 @@ from gpu_kit import tensor_files
 
 DTYPES = ("f32", "f16", "bf16", "e4m3", "e5m2")
 FP8 = ("e4m3", "e5m2")
+FORMATS = ("", "q8_0", "q4_0")
 # The keys that are 0 or 1, and what to tell someone who gives more.
 SWITCHES = dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "v_in_k", "batch_invariant"), "") | {
     "causal": ", since the kit has only the bottom-right mask",
@@ -48,6 +49,10 @@ class Attention:
     mask: int = 0
     bias: int = 0
     batch_invariant: int = 0
+    k_format: str = ""
+    v_format: str = ""
+    listed_keys: int = 0
+    shared_prefix: int = 0
     # Files that hold q, k and v, and that receive the output.
     inputs: str = ""
     out: str = ""
@@ -77,6 +82,18 @@ class Attention:
             or (self.dv <= self.d and self.k_dtype == self.v_dtype),
             "a ragged batch takes no mask or bias": not self.cu_seqlens_q
             or not (self.mask or self.bias),
+            "a format is q8_0 or q4_0": {self.k_format, self.v_format} <= set(FORMATS),
+            "a format takes no v_in_k or backward pass": not self.is_quantised
+            or not (self.v_in_k or self.backward),
+            "listed_keys is at most sk, and takes no ragged batch or mask": not self.listed_keys
+            or (self.listed_keys <= self.sk and not (self.cu_seqlens_q or self.mask)),
+            "shared_prefix is whole pages of a batch that is not ragged": not self.shared_prefix
+            or (
+                self.page_size > 0
+                and self.shared_prefix % self.page_size == 0
+                and self.shared_prefix <= self.sk
+                and not self.cu_seqlens_q
+            ),
             "inputs holds a dense batch": not self.inputs
             or not (self.cu_seqlens_q or self.page_size or self.v_in_k),
         }
@@ -93,6 +110,10 @@ class Attention:
     @property
     def backward(self) -> bool:
         return self.op == "backward"
+
+    @property
+    def is_quantised(self) -> bool:
+        return bool(self.k_format or self.v_format)
 
     @property
     def out_dtype(self) -> str:
@@ -117,6 +138,9 @@ class Attention:
         sizes = {"b": 2 if self.cu_seqlens_q else 1, "h": min(self.h, 2), "hkv": hkv}
         keys = min(self.sk, 256 if self.sq == self.sk else 400)
         sizes |= {"sq": min(self.sq, 256), "sk": keys, "window_left": min(self.window_left, 70)}
+        if self.shared_prefix:
+            sizes |= {"b": 2, "shared_prefix": keys // 2 // self.page_size * self.page_size}
+        sizes["listed_keys"] = min(self.listed_keys, keys // 4)
         return dataclasses.replace(self, **sizes)  # type: ignore[arg-type]
 
 

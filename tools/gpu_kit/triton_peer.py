@@ -209,7 +209,7 @@ def _contender(case: AttentionCase, tiles: Tiles) -> Contender:
 
 
 def contenders(case: Case) -> list[Contender]:
-    if not isinstance(case, AttentionCase):
+    if not isinstance(case, AttentionCase) or case.problem.is_quantised or case.problem.listed_keys:
         return []
     if case.problem.dtype == "f32":
         # One tf32 product would fail the check. Each problem has a process of its own.

@@ -9,20 +9,9 @@ using tile::kF32;
 using tile::kI32;
 using tile::Matrix;
 
-Expr Divider::Quotient(const Expr& n) const {
-  const Expr product =
-      ZeroExtend(n, tile::Scalar::kI64) * ZeroExtend(multiplier, tile::Scalar::kI64);
-  return Cast(product >> shift, tile::Scalar::kI32);
-}
-
 Arguments::Arguments(const AttentionSignature& signature, tile::Primitives& target, bool afresh)
     : ArgumentReader(target, afresh ? target.ArgumentsAfresh() : target.Arguments()),
       signature_(signature) {
-  const auto divider = [&](size_t start) {
-    return Divider{Integer(start + offsetof(Divisor, value)),
-                   Integer(start + offsetof(Divisor, multiplier)),
-                   Integer(start + offsetof(Divisor, shift))};
-  };
   batch = Integer(offsetof(AttentionKernelArgs, batch));
   heads = Integer(offsetof(AttentionKernelArgs, heads));
   kv_heads = Integer(offsetof(AttentionKernelArgs, kv_heads));
@@ -35,6 +24,12 @@ Arguments::Arguments(const AttentionSignature& signature, tile::Primitives& targ
     d_bias_extents[i] =
         Integer(offsetof(AttentionKernelArgs, d_bias_extents) + i * sizeof(int32_t));
   map_words = Integer(offsetof(AttentionKernelArgs, map.words));
+  listed_keys = Integer(offsetof(AttentionKernelArgs, listed_keys));
+  cohort = {Integer(offsetof(AttentionKernelArgs, cohort.least_queries)),
+            Integer(offsetof(AttentionKernelArgs, cohort.most_queries)),
+            Integer(offsetof(AttentionKernelArgs, cohort.is_short))};
+  prefix = {Integer(offsetof(AttentionKernelArgs, prefix.keys)),
+            Integer(offsetof(AttentionKernelArgs, prefix.owner))};
   scale = Field(kF32, offsetof(AttentionKernelArgs, scale));
   out_gain = Field(kF32, offsetof(AttentionKernelArgs, out_gain));
   phase_ = Integer(offsetof(AttentionKernelArgs, phase));
@@ -43,8 +38,8 @@ Arguments::Arguments(const AttentionSignature& signature, tile::Primitives& targ
     dropout = {Cast(seed, tile::Scalar::kI32), Cast(seed >> 32, tile::Scalar::kI32),
                Integer(offsetof(AttentionKernelArgs, dropout.threshold))};
   }
-  group = divider(offsetof(AttentionKernelArgs, group));
-  page_size = divider(offsetof(AttentionKernelArgs, page_size));
+  group = ReadDivisor(offsetof(AttentionKernelArgs, group));
+  page_size = ReadDivisor(offsetof(AttentionKernelArgs, page_size));
   split = {Pointer(offsetof(AttentionKernelArgs, split.partials)),
            Integer(offsetof(AttentionKernelArgs, split.parts)),
            Integer(offsetof(AttentionKernelArgs, split.least_keys)),
@@ -54,9 +49,8 @@ Arguments::Arguments(const AttentionSignature& signature, tile::Primitives& targ
     scalars_[i] = Field(kScalarArgs[i].is_float ? kF32 : kI32, kScalarOffsets[i]);
   for (const Operand operand : kOperands) {
     if (!Has(operand)) continue;
-    tensors_[operand] = ReadTensor(
-        offsetof(AttentionKernelArgs, tensors) + static_cast<size_t>(operand) * sizeof(TensorArg),
-        signature.operands[operand], Rank(operand), signature.Columns(operand));
+    tensors_[operand] = ReadTensor(OffsetOfTensor(operand), signature.operands[operand],
+                                   Rank(operand), signature.Columns(operand));
   }
 }
 
@@ -145,20 +139,22 @@ Expr Arguments::PerHead(Operand operand, const Expr& entry, const Expr& head) co
   return column.Read(head, 0);
 }
 
-Expr Arguments::ReadIndex(Operand operand, const Expr& row, const Expr& column) const {
-  const Matrix place = Head(operand, row, column);
-  return LoadConstant({tile::StorageOf(place.dtype)}, place.data);
+Expr Arguments::Diagonal(const Expr& sequence) const {
+  const tile::Variable value(
+      Cast(Integer(offsetof(AttentionKernelArgs, q_offset)), tile::Scalar::kI64));
+  If(Field(tile::kI64, OffsetOfTensor(Operand::kDiagonal)) != int64_t{0},
+     [&] { value.Set(Cast(tensors_[Operand::kDiagonal].Index(sequence), tile::Scalar::kI64)); });
+  return value.Get();
 }
 
 Expr Arguments::Index(Operand operand, const Expr& most, const Expr& row,
                       const Expr& column) const {
-  return Cast(Max(Min(ReadIndex(operand, row, column), most), 0), tile::Scalar::kI32);
+  return Cast(Max(Min(tensors_[operand].Index(row, column), most), 0), tile::Scalar::kI32);
 }
 
 Expr Arguments::CheckedIndex(Operand operand, const Expr& most, const Expr& row,
                              const Expr& column) const {
-  const Expr value = ReadIndex(operand, row, column);
-  return Select((value >= 0) & (value <= most), Cast(value, tile::Scalar::kI32), -1);
+  return tensors_[operand].CheckedIndex(most, row, column);
 }
 
 }  // namespace jitattn::kernels

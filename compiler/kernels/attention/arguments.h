@@ -7,14 +7,6 @@
 
 namespace jitattn::kernels {
 
-// A Divisor of the AttentionKernelArgs.
-struct Divider {
-  tile::Expr Quotient(const tile::Expr& n) const;
-  tile::Expr Remainder(const tile::Expr& n) const { return n - Quotient(n) * value; }
-
-  tile::Expr value, multiplier, shift;
-};
-
 // A part of the workspace that a call may lack.
 struct Memory {
   tile::Expr data;
@@ -67,6 +59,8 @@ class Arguments : ArgumentReader {
   // The same, but -1 if it lies outside that range.
   tile::Expr CheckedIndex(Operand operand, const tile::Expr& most, const tile::Expr& row,
                           const tile::Expr& column = 0) const;
+  // The caller's q_offset for this sequence, as an i64 that nobody has checked.
+  tile::Expr Diagonal(const tile::Expr& sequence) const;
   // One of kScalarArgs.
   tile::Expr Scalar(size_t index) const { return scalars_.at(index); }
   tile::Expr Number(int index, tile::Type type) const;
@@ -81,7 +75,13 @@ class Arguments : ArgumentReader {
 
   tile::Expr batch, heads, kv_heads, queries, keys, pages, covered_queries, covered_keys;
   std::array<tile::Expr, 4> d_bias_extents;
-  tile::Expr map_words;
+  tile::Expr map_words, listed_keys;
+  struct {
+    tile::Expr least_queries, most_queries, is_short;
+  } cohort;
+  struct {
+    tile::Expr keys, owner;
+  } prefix;
   tile::Expr scale, out_gain;
   struct {
     tile::Expr seed_low, seed_high, threshold;
@@ -92,7 +92,6 @@ class Arguments : ArgumentReader {
   } split;
 
  private:
-  tile::Expr ReadIndex(Operand operand, const tile::Expr& row, const tile::Expr& column) const;
   tile::Expr ReadSeed() const;
 
   AttentionSignature signature_;

@@ -13,7 +13,10 @@ struct KernelContext {
   const Blueprint& blueprint;
   tile::Primitives& target;
   const Arguments arguments{std::get<AttentionSignature>(module.signature()), target};
-  const attn::MaskBounds mask = AnalyzeMask(module.mask());
+  // Listed keys come in any order, so nothing can be said of a block of them.
+  const attn::MaskBounds mask = arguments.signature().lists_keys()
+                                    ? attn::MaskBounds{.given = module.mask()}
+                                    : AnalyzeMask(module.mask());
   // Whether queries differ in the keys that they skip.
   const bool banded = !(mask.band & mask.rest).Is(attn::Bool(true));
 };

@@ -19,8 +19,7 @@ Tile Dropped(const Tile& tile, const Arguments& arguments, const WorkItem& item,
                      });
   };
   const Tile rows = words(item.RowsIn(tile.layout()), !item.transposed());
-  const Tile columns =
-      words(Tile::Coordinates(tile.layout(), tile::Axis::kStream) + first_key, item.transposed());
+  const Tile columns = words(item.KeysIn(tile.layout(), first_key), item.transposed());
   return Tile::Map({tile, rows, columns},
                    [threshold = arguments.dropout.threshold](std::span<const Expr> x) {
                      return Select(IsKept(x[1], x[2], threshold), x[0], 0.0F);

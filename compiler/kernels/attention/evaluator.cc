@@ -78,8 +78,7 @@ Evaluator::Evaluator(const Arguments& arguments, const WorkItem& item,
                Use(Input::kLastKey) |
                (item.packed() ? Use(Input::kHead) | Use(Input::kLastHead) : 0)) {
   const Sequence& sequence = item.sequence;
-  Bindings bound = Bind({{Input::kBatch, sequence.batch},
-                         {Input::kQOffset, sequence.key_count - sequence.query_count}});
+  Bindings bound = Bind({{Input::kBatch, sequence.batch}, {Input::kQOffset, sequence.q_offset()}});
   if (!item.packed())
     bound.merge(Bind({{Input::kHead, item.HeadOf(0)}, {Input::kLastHead, item.HeadOf(0)}}));
   for (const Term& part : attn::PartsOf(roots)) {

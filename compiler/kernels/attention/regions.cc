@@ -122,6 +122,13 @@ Tile Regions::KeptAlongRows(const Term& term) const {
                    [&](Values words) { return FromWords(term, words); });
 }
 
+Tile Regions::AtListedKeys(Operand operand, const KeyBlock& block) const {
+  const tile::Matrix matrix = item_.ScoreRows(operand, 0, {0, item_.sequence.key_count});
+  return Tile::Map(layout_, {block.keys},
+                   {Tile::Coordinates(layout_, Axis::kRow), item_.KeysIn(layout_, block.first)},
+                   [=](Values at) { return matrix.Read(Min(at[0], matrix.rows.end - 1), at[1]); });
+}
+
 Regions::Tiles Regions::LoadOperands(const Term& term, const KeyBlock& block) const {
   Tiles loaded;
   for (const Term& part : attn::PartsOf({term})) {
@@ -130,8 +137,10 @@ Regions::Tiles Regions::LoadOperands(const Term& term, const KeyBlock& block) co
     const bool shared =
         arguments_.signature().operands[operand].layout == LayoutClass::kSharedRow &&
         !item_.packed() && !item_.transposed();
-    const Tile elements = tiles_.Load(item_.ScoreRows(operand, block.first, block.keys),
-                                      shared ? layout_.Only(Axis::kStream) : layout_);
+    const Tile elements = item_.list
+                              ? AtListedKeys(operand, block)
+                              : tiles_.Load(item_.ScoreRows(operand, block.first, block.keys),
+                                            shared ? layout_.Only(Axis::kStream) : layout_);
     loaded.emplace(part->hash, part.is_float() ? elements : Tile::Map({elements}, [](Values x) {
                      return x[0] != 0.0F;
                    }));
@@ -141,7 +150,7 @@ Regions::Tiles Regions::LoadOperands(const Term& term, const KeyBlock& block) co
 
 Tile Regions::Apply(const Term& term, const Tile& scores, const KeyBlock& block,
                     Tiles inputs) const {
-  const Tile keys = Tile::Coordinates(layout_, Axis::kStream) + block.first;
+  const Tile keys = item_.KeysIn(layout_, block.first);
   for (const Term& edge : EdgesOf(term)) {
     const auto of_key = [this, edge](Values key) {
       return evaluate_(edge, Bind({{Input::kKey, key[0]}}));
@@ -240,6 +249,13 @@ Tile Regions::WithinBand(const KeyBlock& block) const {
 
 Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
   Mark(phases::kMask);
+  if (item_.list) {
+    const Tile slots = Tile::Coordinates(layout_, Axis::kStream) + block.first;
+    const Tile listed = Tile::Map({slots}, [this](Values x) { return item_.list->Has(x[0]); });
+    const Tile shown = Apply(bounds_.given, scores, block, LoadOperands(bounds_.given, block));
+    return Tile::Map({scores, shown, listed},
+                     [](Values x) { return Select(x[1] & x[2], x[0], -tile::kInfinity); });
+  }
   const Term yes = attn::Bool(true);
   const bool padded = tiles_.pads_blocks();
   if (!padded && (bounds_.band & beyond_band_).Is(yes)) return scores;

@@ -45,6 +45,7 @@ class Regions {
   std::vector<attn::Term> EdgesOf(const attn::Term& term) const;
   tile::Tile AlongRows(const attn::Term& term) const;
   tile::Tile KeptAlongRows(const attn::Term& term) const;
+  tile::Tile AtListedKeys(Operand operand, const KeyBlock& block) const;
   Tiles LoadOperands(const attn::Term& term, const KeyBlock& block) const;
   tile::Tile Apply(const attn::Term& term, const tile::Tile& scores, const KeyBlock& block,
                    Tiles inputs) const;

@@ -36,14 +36,37 @@ Sequence::Sequence(const Arguments& arguments, const Claim& own, bool of_keys)
     fits_ =
         fits_ & (query_count <= arguments.covered_queries) & (key_count <= arguments.covered_keys);
   }
+  if (arguments.Has(Operand::kDiagonal)) {
+    const Expr given = arguments.Diagonal(batch);
+    const Expr in_range = (given >= -kMaxExtent) & (given <= kMaxExtent - query_count);
+    fits_ = fits_ & in_range;
+    given_offset_ = Select(in_range, Cast(given, tile::Scalar::kI32), 0);
+  }
   key_count = Select(fits_ & Not(padding_), key_count, 0);
+}
+
+void Sequence::PassPrefix() {
+  const auto& [keys, owner] = arguments_->prefix;
+  const Expr entries = arguments_->page_size.Quotient(keys);
+  has_passed_prefix = (key_count > 0) & (key_count - query_count + 1 >= keys);
+  // On a GPU, the caller's word is all that the host had.
+  if (tile::Primitives::Current().lanes_per_value() == 1) {
+    const auto differs = [&](const Expr& entry) {
+      return Select(PageAt(batch, entry) != PageAt(owner, entry), 1, 0);
+    };
+    has_passed_prefix = has_passed_prefix & (SumOver({0, entries}, differs) == 0);
+  }
+  first_entry_ = Select(has_passed_prefix, entries, 0);
+  key_count = key_count - Select(has_passed_prefix, keys, 0);
 }
 
 Expr Sequence::FirstSum(const tile::Range& keys) const {
   // Where lanes are not threads, this is the host, which has refused all that is bad.
   if (tile::Primitives::Current().lanes_per_value() > 1) return 0.0F;
-  if (!arguments_->signature().has_uneven_keys() && !arguments_->Has(Operand::kQOffsets))
+  if (!arguments_->signature().may_be_uneven() && !arguments_->Has(Operand::kPageTable) &&
+      !given_offset_) {
     return 0.0F;
+  }
   const auto upheld = [&](bool of_keys) {
     const Operand offsets = of_keys ? Operand::kKOffsets : Operand::kQOffsets;
     return arguments_->Has(offsets)
@@ -61,10 +84,17 @@ Expr Sequence::HasPagesFor(const tile::Range& keys) const {
   const tile::Range entries{size.Quotient(keys.begin),
                             Select(keys.begin < keys.end, size.Quotient(keys.end - 1) + 1, 0)};
   return SumOver(entries, [&](const Expr& entry) {
-           const Expr page =
-               arguments_->CheckedIndex(Operand::kPageTable, arguments_->pages - 1, batch, entry);
-           return Select(page < 0, 1, 0);
+           return Select(PageAt(batch, first_entry_ + entry) < 0, 1, 0);
          }) == 0;
+}
+
+Expr Sequence::HasPageFor(const Expr& key) const {
+  if (!arguments_->Has(Operand::kPageTable)) return tile::Bool(true);
+  return PageAt(batch, arguments_->page_size.Quotient(key)) >= 0;
+}
+
+Expr Sequence::PageAt(const Expr& sequence, const Expr& entry) const {
+  return arguments_->CheckedIndex(Operand::kPageTable, arguments_->pages - 1, sequence, entry);
 }
 
 Matrix Sequence::Rows(Operand operand, const Expr& head) const {
@@ -72,7 +102,7 @@ Matrix Sequence::Rows(Operand operand, const Expr& head) const {
   if (signature.IsPaged(operand)) return Pages(operand, head);
   if (!signature.IsRagged(operand)) return arguments_->Head(operand, batch, head);
   return arguments_->Head(operand, 0, head)
-      .At((HasKeyRows(operand) ? keys_ : queries_).tokens.begin, 0);
+      .At((FollowsKeys(operand) ? keys_ : queries_).tokens.begin, 0);
 }
 
 Matrix Sequence::Statistics(Statistic which, const Expr& head) const {
@@ -100,12 +130,12 @@ Sequence::Side Sequence::SideOf(bool keys) const {
 
 Matrix Sequence::Pages(Operand operand, const Expr& head) const {
   Matrix pages = arguments_->Head(operand, 0, head);
-  pages.row_offset = [&arguments = *arguments_, operand, batch = batch,
+  pages.row_offset = [&arguments = *arguments_, operand, batch = batch, first_entry = first_entry_,
                       last = key_count - 1](const Expr& row) {
     // The table's unused entries are never read.
     const Expr key = Min(row, last);
     const Expr page = arguments.Index(Operand::kPageTable, arguments.pages - 1, batch,
-                                      arguments.page_size.Quotient(key));
+                                      first_entry + arguments.page_size.Quotient(key));
     return page * arguments.Stride(operand, 0) +
            arguments.page_size.Remainder(key) * arguments.Stride(operand, 2);
   };

@@ -33,6 +33,19 @@ class Sequence {
   // What sums start from: NaN if the sequence's offsets or length are bad, or a page of these keys
   // is, and otherwise 0. A whole warp must ask.
   tile::Expr FirstSum(const tile::Range& keys) const;
+  // Whether the key's page, if it has one, is in the pool.
+  tile::Expr HasPageFor(const tile::Expr& key) const;
+
+  // The key on its first query's diagonal.
+  tile::Expr q_offset() const { return given_offset_.value_or(key_count - query_count); }
+
+  // Drops the keys that prefix_out has taken in, if they are its own and all its queries see them.
+  // A whole warp must ask.
+  void PassPrefix();
+  tile::Expr has_passed_prefix = tile::Bool(false);
+
+  // Whether it is the one that takes the tokens past the last offsets.
+  const tile::Expr& is_padding() const { return padding_; }
 
   tile::Expr batch;
   tile::Expr query_count;
@@ -41,12 +54,16 @@ class Sequence {
 
  private:
   tile::Matrix Pages(Operand operand, const tile::Expr& head) const;
+  // -1 for one that is not in the pool.
+  tile::Expr PageAt(const tile::Expr& sequence, const tile::Expr& entry) const;
   tile::Expr HasPagesFor(const tile::Range& keys) const;
 
   const Arguments* arguments_ = nullptr;
   bool of_keys_ = false;
   Claim queries_;
   Claim keys_;
+  std::optional<tile::Expr> given_offset_;
+  tile::Expr first_entry_ = 0;  // Of its row of the page table.
   tile::Expr padding_ = tile::Bool(false);
   tile::Expr fits_ = tile::Bool(true);  // Its length is in range, and the tables cover it.
 };

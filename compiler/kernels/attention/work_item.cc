@@ -43,13 +43,14 @@ WorkItem::WorkItem(const Arguments& arguments, const Expr& index, const Blueprin
   // under a causal mask the shortest come at the end; for a deal in pairs, the ends alternate.
   const auto items = ItemsOf<Expr>(arguments, arguments.signature(), blueprint, transposed);
   const Expr group = packed() ? arguments.group.value : 1;
+  const Expr spacing = RowsForAQuery(group, arguments.signature(), blueprint);
   const Expr rank = items.SlotOf(index);
   const Expr slot = transposed ? rank
                     : blueprint.persistent == 0 || blueprint.queue != 0
                         ? items.slots - 1 - rank
                         : Select(rank % 2 == 0, items.slots - 1 - rank / 2, rank / 2);
   const auto starts_by_now = [&](const Expr& candidate, const Expr& first_token) {
-    return items.FirstSlot(candidate, first_token * group) <= slot;
+    return items.FirstSlot(candidate, first_token * spacing) <= slot;
   };
   const Operand offsets = transposed ? Operand::kKOffsets : Operand::kQOffsets;
   const Claim own =
@@ -57,11 +58,32 @@ WorkItem::WorkItem(const Arguments& arguments, const Expr& index, const Blueprin
   sequence = Sequence(arguments, own, /*of_keys=*/transposed);
   const Expr row_count = transposed ? sequence.key_room : sequence.query_count * group;
   const Expr block =
-      items.ragged ? slot - items.FirstSlot(own.sequence, own.tokens.begin * group) : slot;
+      items.ragged ? slot - items.FirstSlot(own.sequence, own.tokens.begin * spacing) : slot;
   rows = room = {block * items.size, Min(block * items.size + items.size, row_count)};
+  if (arguments.signature().lists_keys()) {
+    const Expr query = rows.begin / spacing;
+    const Expr first = query * group + rows.begin % spacing;
+    rows = room = {first, Min(Min(first + items.size, query * group + group), row_count)};
+  }
+  if (items.ragged && !arguments.signature().backward && !transposed) {
+    const Expr& count = sequence.query_count;
+    const Expr served =
+        (count >= arguments.cohort.least_queries) & (count <= arguments.cohort.most_queries);
+    rows.end = Select(served, rows.end, rows.begin);
+  }
   if (transposed) rows.end = Min(rows.end, sequence.key_count);
   head_ = items.HeadOf(index);
   kv_head_ = packed() || transposed ? head_ * blueprint.groups() : arguments.group.Quotient(head_);
+}
+
+WorkItem WorkItem::WithKeysFound() const {
+  WorkItem found = *this;
+  if (arguments_.Has(Operand::kPrefixOut)) found.sequence.PassPrefix();
+  if (arguments_.signature().lists_keys()) {
+    found.list.emplace(arguments_, sequence, kv_head_, QueryOf(rows.begin),
+                       exists() & Not(sequence.is_padding()));
+  }
+  return found;
 }
 
 WorkItem WorkItem::ForMember(const Expr& member) const {
@@ -121,6 +143,12 @@ Tile WorkItem::RowsIn(const tile::Layout& layout) const {
   return Tile::Coordinates(layout, Axis::kRow) + rows.begin;
 }
 
+Tile WorkItem::KeysIn(const tile::Layout& layout, const Expr& first) const {
+  Tile places = Tile::Coordinates(layout, Axis::kStream) + first;
+  if (!list) return places;
+  return Tile::Map({places}, [this](std::span<const Expr> slot) { return list->KeyAt(slot[0]); });
+}
+
 Tile WorkItem::ByHead(const tile::Layout& layout,
                       const std::function<Expr(const Expr&)>& value) const {
   if (!packed()) return value(head_);
@@ -147,12 +175,19 @@ Matrix WorkItem::KeyRows(Operand operand, const Range& keys) const {
   matrix.row_axis = Axis::kStream;
   matrix.column_axis = ColumnAxis(operand);
   matrix.warp_stride = arguments_.Stride(operand, 1);
-  if (matrix.mapped() && keys.begin.known() != 0) {
+  if (list) {
+    matrix.row_offset = [whole = matrix, list = *list](const Expr& slot) {
+      return whole.RowOffset(list.KeyAt(slot));
+    };
+    matrix.place.row = 0;
+  } else if (matrix.mapped() && keys.begin.known() != 0) {
     // A block may start before these keys, in a page that has been freed.
     matrix.row_offset = [anywhere = matrix.row_offset, first = keys.begin](const Expr& row) {
       return anywhere(Max(row, first));
     };
   }
+  if (IsKeyOrValue(operand) && arguments_.Has(TokenScalesOf(operand)))
+    matrix = matrix.WithScales(KeyRows(TokenScalesOf(operand), keys));
   return matrix.WithRows(keys);
 }
 

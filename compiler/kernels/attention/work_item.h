@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/kernels/attention/key_list.h"
 #include "compiler/kernels/attention/sequence.h"
 #include "compiler/launch/scheduler.h"
 
@@ -22,7 +23,13 @@ class WorkItem {
 
   bool transposed() const { return transposed_; }
   // Of what it walks.
-  tile::Expr key_count() const { return transposed_ ? sequence.query_count : sequence.key_count; }
+  tile::Expr key_count() const {
+    if (list) return list->size();
+    return transposed_ ? sequence.query_count : sequence.key_count;
+  }
+  // The same item, once it has read its list of keys or passed a shared prefix. A whole warp must
+  // ask.
+  WorkItem WithKeysFound() const;
   // A transposed item, as it walks this member of its group of query heads.
   WorkItem ForMember(const tile::Expr& member) const;
   bool packed() const { return blueprint_.pack != 0; }
@@ -43,6 +50,8 @@ class WorkItem {
   tile::Range Heads(bool whole_block) const;
   // Each element's row, in the sequence.
   tile::Tile RowsIn(const tile::Layout& layout) const;
+  // And its key, in a block that starts at `first`.
+  tile::Tile KeysIn(const tile::Layout& layout, const tile::Expr& first) const;
   // `value(head)` for each row, with no work for each if they share one.
   tile::Tile ByHead(const tile::Layout& layout,
                     const std::function<tile::Expr(const tile::Expr&)>& value) const;
@@ -60,6 +69,7 @@ class WorkItem {
   tile::Expr OutputScale(const tile::Expr& head) const;
 
   Sequence sequence;
+  std::optional<KeyList> list;  // With one, what the names here call keys are its slots.
   tile::Range rows;
   tile::Range room;  // The rows, and for a transposed item those past its sequence's length.
 

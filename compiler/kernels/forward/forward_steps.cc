@@ -32,7 +32,7 @@ ForwardSteps::ForwardSteps(const KernelContext& context, const Share& share)
     : context_(context),
       tiles_(context.target.tiles()),
       share_(share),
-      item_(context.arguments, share.item, context.blueprint),
+      item_(WorkItem(context.arguments, share.item, context.blueprint).WithKeysFound()),
       scores_(tiles_.ProductLayout(Axis::kStream, context.blueprint.block_k)),
       regions_(context.module.score(), context.mask, context.arguments, item_, scores_),
       seen_(regions_.KeysSeenByAny(item_.QueriesOf(item_.rows))),
@@ -76,10 +76,18 @@ tile::Range ForwardSteps::KeysToVouchFor() const {
   return {Select(part == 0, keys.begin, split_.blocks().begin), Select(has_rows, end, 0)};
 }
 
+Expr ForwardSteps::FirstSum() const {
+  if (!item_.list) return item_.sequence.FirstSum(KeysToVouchFor());
+  // The host has refused all that is bad.
+  if (context_.target.lanes_per_value() > 1) return 0.0F;
+  const Expr sum = item_.sequence.FirstSum({0, 0});
+  return Select(item_.list->IsSound(split_.blocks(), share_.rank == split_.parts() - 1), sum, NAN);
+}
+
 void ForwardSteps::Start() const {
   Mark(phases::kSetUp);
   regions_.Start();
-  rows_.Start(item_.sequence.FirstSum(KeysToVouchFor()));
+  rows_.Start(FirstSum());
   output_.Fill(0.0F);
 }
 
@@ -140,8 +148,30 @@ void ForwardSteps::Rescale(const SoftmaxStep& step) const {
   If(needed, [&] { output_.Scale(step.correction); });
 }
 
+void ForwardSteps::TakeInPrefix() const {
+  const auto read = [&](Operand operand, const Tile& like) {
+    const tile::Matrix matrix = item_.QueryRows(operand);
+    const bool has_columns = like.layout().Has(matrix.column_axis);
+    const Tile columns =
+        has_columns ? Tile::Coordinates(like.layout(), matrix.column_axis) : Expr(0);
+    return Tile::Map(like.layout(), like.sweep(),
+                     {Tile::Coordinates(like.layout(), Axis::kRow), columns}, [=](Values at) {
+                       const Expr element = matrix.Read(Min(at[0], matrix.rows.end - 1),
+                                                        Min(at[1], matrix.columns.end - 1));
+                       return Splat(element, tile::Primitives::Current().lanes_per_value());
+                     });
+  };
+  const RowState rows = rows_.Get();
+  const SoftmaxStep step = Resume(rows, read(Operand::kPrefixLse, rows.max));
+  rows_.Set(step.rows);
+  output_.Scale(step.correction);
+  output_.Add(read(Operand::kPrefixOut, output_.Read()) * (step.weights * tiles_.weight_gain()));
+}
+
 void ForwardSteps::Write() const {
   Mark(phases::kEpilogue);
+  if (context_.arguments.Has(Operand::kPrefixOut))
+    If(item_.sequence.has_passed_prefix & (share_.rank == 0), [&] { TakeInPrefix(); });
   If(split_.parts() == 1, [&] { WriteResult(); }, [&] { WritePart(); });
 }
 

@@ -47,6 +47,8 @@ class ForwardSteps {
   Scaled Scale(const tile::Tile& products, const KeyBlock& block) const;
   Scaled Cap(const tile::Tile& products, const tile::Tile& scale) const;
   tile::Range KeysToVouchFor() const;
+  tile::Expr FirstSum() const;
+  void TakeInPrefix() const;
   tile::Tile ScoreScale() const;
   tile::Expr OutputScale(const WorkItem& item, const tile::Expr& head) const;
   tile::Expr Sink(const tile::Expr& head) const;

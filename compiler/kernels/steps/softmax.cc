@@ -116,6 +116,19 @@ SoftmaxStep Update(const RowState& rows, const Tile& given, const SoftmaxOptions
       .rows = {max, Fma(rows.sum, correction, sum)}, .weights = weights, .correction = correction};
 }
 
+SoftmaxStep Resume(const RowState& rows, const Tile& lse) {
+  const Tile max = Max(rows.max, lse);
+  const Tile correction = Correction(rows.max, max, /*coarse=*/false);
+  const Tile weight = Correction(lse, max, /*coarse=*/false);
+  const Tile is_first = Tile::Map({Tile::Coordinates(rows.sum.layout(), Axis::kStream)},
+                                  [](Values x) { return x[0] == 0; });
+  // Only one of the lanes that share a row's sum takes the weight.
+  const Tile added = Tile::Map(rows.sum.layout(), {}, {is_first, weight},
+                               [](Values x) { return Select(x[0], x[1], 0.0F); });
+  return {
+      .rows = {max, Fma(rows.sum, correction, added)}, .weights = weight, .correction = correction};
+}
+
 SoftmaxResult Finish(const RowState& rows, const std::optional<Tile>& sink) {
   Tile max = rows.max;
   Tile sum = rows.sum.Reduce(Axis::kStream, Reduction::kSum);

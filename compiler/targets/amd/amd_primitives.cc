@@ -64,15 +64,27 @@ Expr AmdPrimitives::Divide(const Expr& a, const Expr& b) {
 
 Expr AmdPrimitives::Exp2(const Expr& x) { return gcn::Call("exp2", tile::kF32, {x}); }
 
+static Expr EachLane(const Expr& vector, const std::function<Expr(const Expr&)>& function) {
+  tile::Registers lanes = gcn::Parted(vector);
+  std::ranges::transform(lanes, lanes.begin(), function);
+  return gcn::Joined(lanes);
+}
+
 Expr AmdPrimitives::Widen(const Expr& stored, DType dtype) {
   if (!chip_.IsNativeFp8(dtype)) return Primitives::Widen(stored, dtype);
-  return Unpack(chip_, std::array{ZeroExtend(stored, Scalar::kI32)}, dtype)[0];
+  return EachLane(stored, [&](const Expr& code) {
+    return Unpack(chip_, std::array{ZeroExtend(code, Scalar::kI32)}, dtype)[0];
+  });
 }
 
 Expr AmdPrimitives::Narrow(const Expr& value, DType dtype) {
+  // LLVM would fuse a product into the conversion by adding +0 to it, which loses a -0.
+  if (dtype == DType::kF16) return Primitives::Narrow(EachLane(value, gcn::Opaque), dtype);
   if (!chip_.IsNativeFp8(dtype)) return Primitives::Narrow(value, dtype);
-  return Cast(Pack(chip_, tile::Registers(gcn::kWordBytes, value), dtype, Values::kAny)[0],
-              Scalar::kI8);
+  return EachLane(value, [&](const Expr& one) {
+    return Cast(Pack(chip_, tile::Registers(gcn::kWordBytes, one), dtype, Values::kAny)[0],
+                Scalar::kI8);
+  });
 }
 
 // A probe's block reads as much in one step as L1 holds.

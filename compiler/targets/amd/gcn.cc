@@ -15,10 +15,6 @@ void Run(std::string_view name, const std::vector<Expr>& operands = {}) {
   Emitter::Current().Intrinsic(Format("llvm.amdgcn.{}", name), {}, operands);
 }
 
-Expr LdsPointer(const Expr& address) {
-  return Emitter::Current().Op("llvm.inttoptr", {Scalar::kPointer, 1, kSharedSpace}, {address});
-}
-
 bool IsE5m2(DType dtype) { return Info(dtype).mantissa_bits == 2; }
 
 }  // namespace
@@ -61,11 +57,11 @@ void SyncBlock() {
 }
 
 Registers LoadLdsChunk(const Expr& address) {
-  return Parted(Load({Scalar::kI32, kChunkWords}, LdsPointer(address), kChunkBytes));
+  return Parted(Load({Scalar::kI32, kChunkWords}, SharedPointer(address), kChunkBytes));
 }
 
 void StoreLds(const Expr& address, std::span<const Expr> words) {
-  Store(Joined(words), LdsPointer(address), words.size() * kWordBytes);
+  Store(Joined(words), SharedPointer(address), words.size() * kWordBytes);
 }
 
 Expr Buffer(const Expr& start, const Expr& bytes) {

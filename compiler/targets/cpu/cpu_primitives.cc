@@ -1,7 +1,5 @@
 #include "compiler/targets/cpu/cpu_primitives.h"
 
-#include <numeric>
-
 #include "compiler/tile/control_flow.h"
 #include "compiler/tile/emitter.h"
 #include "support/integers.h"
@@ -14,13 +12,12 @@ using tile::Scalar;
 CpuPrimitives::CpuPrimitives(const CpuIsa& isa, const LaunchShape& shape,
                              const Blueprint& blueprint)
     : converts_f16_(isa.converts_f16),
+      native_lanes_(isa.lanes),
       blueprint_(blueprint),
       shape_(shape),
       parameters_(
           tile::Emitter::Current().Open({{Scalar::kPointer}, tile::kI32, {Scalar::kPointer}})) {
-  std::vector<Expr> lanes(blueprint.lanes);
-  std::iota(lanes.begin(), lanes.end(), 0);
-  lane_ = MakeVector(lanes);
+  lane_ = tile::Ramp(blueprint.lanes);
 }
 
 void CpuPrimitives::ForEachWarp(const Expr& busy, const std::function<void()>& body) {
@@ -34,6 +31,12 @@ void CpuPrimitives::ForEachWarp(const Expr& busy, const std::function<void()>& b
 void CpuPrimitives::Spread(int count, bool adjacent, const Share& body) {
   const int lanes = adjacent && count >= blueprint_.lanes ? blueprint_.lanes : 1;
   tile::For({0, count}, lanes, [&](const Expr& first) { body(Min(first, count - lanes), lanes); });
+}
+
+std::optional<Expr> CpuPrimitives::Permute(const Expr& table, const Expr& indices) {
+  if (native_lanes_ != table.type().lanes) return std::nullopt;
+  return tile::Emitter::Current().Intrinsic("llvm.x86.avx512.permvar.sf.512", {table.type()},
+                                            {table, indices})[0];
 }
 
 // The bits of an fp8 number, lined up with f16's, make the same number but for the exponent's bias.

@@ -22,12 +22,14 @@ class CpuPrimitives final : public tile::Primitives {
 
   tile::Storage Allocate(int values, tile::Lifetime lifetime) override;
   tile::Expr ExchangeLanes(const tile::Expr& value, int mask) override;
+  std::optional<tile::Expr> Permute(const tile::Expr& table, const tile::Expr& indices) override;
   tile::Expr Widen(const tile::Expr& stored, DType dtype) override;
 
  private:
   bool converts_f16() const override { return converts_f16_; }
 
   bool converts_f16_;
+  int native_lanes_;
   Blueprint blueprint_;
   LaunchShape shape_;
   std::vector<tile::Expr> parameters_;

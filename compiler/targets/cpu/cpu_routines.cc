@@ -19,6 +19,8 @@ std::optional<std::string> WhyNoPairs(const Needs& needs, const Blueprint& bluep
     return "pairs=1 takes stages=1 and an even bk";
   // fp8 is widened, but only beside a left side that is bf16.
   for (const MatrixNeed& input : needs.inputs()) {
+    if (input.format.has_scales())
+      return Format("pairs=1 multiplies in bf16, and {} has scales", input.name);
     const bool widened = IsFp8(input.dtype()) && input.name != needs.left_side().name;
     if (input.dtype() != DType::kBF16 && !widened)
       return Format("pairs=1 multiplies in bf16, and {} is {}", input.name, Name(input.dtype()));
@@ -52,9 +54,9 @@ class UnitRoutine final : public CpuRoutine {
     if (blueprint.stages == 1) return std::nullopt;
     if (needs.paged()) return "pages need stages=1";
     for (const MatrixNeed& stream : needs.streams) {
-      if (stream.dtype() == DType::kF32) continue;
-      return Format("{} is {}, which needs stages=1 to be widened", stream.name,
-                    Name(stream.dtype()));
+      if (stream.format == DType::kF32) continue;
+      return Format("{} is {}{}, which needs stages=1 to be widened", stream.name,
+                    Name(stream.dtype()), stream.format.has_scales() ? " with scales" : "");
     }
     return std::nullopt;
   }
@@ -80,6 +82,7 @@ class DotRoutine final : public CpuRoutine {
     const int rows = blueprint.warp_rows();
     if (blueprint.pack == 0 || blueprint.stages != 0)
       return "routine=dot takes pack=1 and stages=0";
+    if (needs.planes_differ && blueprint.warps > 1) return "listed rows need warps=1";
     if (rows > lanes) return Format("bq / warps must be at most lanes={}", lanes);
     if (blueprint.block_k % lanes != 0 || rows * blueprint.block_k > kMostSums * lanes) {
       return Format("bk must be a multiple of lanes={}, with at most {} products for a warp", lanes,

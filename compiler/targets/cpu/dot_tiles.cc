@@ -4,6 +4,7 @@
 
 #include "compiler/targets/cpu/lookahead.h"
 #include "compiler/tile/emitter.h"
+#include "compiler/tile/formats.h"
 #include "support/error.h"
 #include "support/integers.h"
 
@@ -41,7 +42,9 @@ class AddressChannel final : public tile::Channel {
     std::vector<Matrix> blocks;
     for (size_t i = 0; i < offsets_.size(); ++i) {
       Matrix& block = blocks.emplace_back(stream_.sources[i]);
-      block.rows = BlockOf(block, first_row, stream_.block).rows;
+      const Matrix part = BlockOf(block, first_row, stream_.block);
+      block.rows = part.rows;
+      block.scales = part.scales;
       block.place.row = 0;
       block.row_offset = [offsets = offsets_[i]](const Expr& row) {
         return tile::Load(tile::kI64, Entry(offsets, row));
@@ -72,10 +75,44 @@ class AddressChannel final : public tile::Channel {
 };
 
 // This warp's plane of a block.
-Matrix Mine(Matrix block) {
-  block.data = Advance(block.data,
-                       Primitives::Current().WarpIndex() * block.warp_stride * SizeOf(block.dtype));
-  return block;
+Matrix Mine(const Matrix& block) {
+  return block.WithEach([](Matrix each) {
+    each.data = Advance(each.data,
+                        Primitives::Current().WarpIndex() * each.warp_stride * SizeOf(each.dtype));
+    return each;
+  });
+}
+
+// Gathers all the scales of a block's `rows` rows, and widens them a vector at a time. That leaves
+// the products only a load for each, where they would spend as long on scales as on elements.
+Matrix WithScalesAtHand(const Matrix& block, int rows) {
+  if (!block.format().has_scales()) return block;
+  const bool in_blocks = IsBlockFormat(block.dtype);
+  const int run = in_blocks ? kBlockElements : block.MostColumns();
+  const int halves = in_blocks ? Info(block.dtype).block.halves() : 1;
+  const int in_a_row = block.MostColumns() / run * halves;
+  Primitives& target = Primitives::Current();
+  const int lanes = target.lanes_per_value();
+  const auto table = [&](DType dtype) {
+    const int vectors = CeilDiv(rows * in_a_row * SizeOf(dtype), lanes * tile::kF32.bytes());
+    return Matrix{.data = target.Allocate(vectors, tile::Lifetime::kTurn).Address(0),
+                  .dtype = dtype,
+                  .row_stride = in_a_row,
+                  .column_stride = 1};
+  };
+  const Matrix stored = table(in_blocks ? DType::kF16 : block.scales->dtype);
+  For({0, rows}, 1, [&](const Expr& index) {
+    const Matrix row = block.Row(Max(Min(index, block.rows.end - 1), block.rows.begin));
+    for (int i = 0; i < in_a_row; i += halves) {
+      const Registers factors = LoadFactors(row, 0, i / halves * run);
+      for (int j = 0; j < halves; ++j) tile::Store(factors[j], stored.Address(index, i + j));
+    }
+  });
+  if (stored.dtype == DType::kF32) return block.WithScales(stored);
+  const Matrix widened = table(DType::kF32);
+  For({0, rows * in_a_row}, lanes,
+      [&](const Expr& first) { widened.Write(0, first, stored.Read(0, first, lanes)); });
+  return block.WithScales(widened);
 }
 
 std::vector<int> LanesFrom(int first, int count, int step = 1) {
@@ -152,6 +189,11 @@ void DotTiles::Prefetch(const Matrix& block, const Expr& streamed, const Expr& c
                         int columns) const {
   const int size = SizeOf(block.dtype);
   const int width = *block.columns.end.known();
+  // A piece of a row of blocks may be part of one, and may start anywhere in a line.
+  const bool in_blocks = IsBlockFormat(block.dtype);
+  const int bytes = in_blocks
+                        ? block.format().BytesOf(RoundUp(columns, kBlockElements)) + kLineBytes - 2
+                        : columns * size;
   const int pieces = width % (blueprint_.unroll * blueprint_.lanes) == 0 ? width / columns : 1;
   const int planes = blueprint_.warps;
   const Expr call =
@@ -163,7 +205,7 @@ void DotTiles::Prefetch(const Matrix& block, const Expr& streamed, const Expr& c
   const Expr start = Advance(block.Address(row / planes + blueprint_.block_k,
                                            pieces > 1 ? piece % pieces * columns : column),
                              row % planes * block.warp_stride * size);
-  for (int byte = 0; byte < columns * size; byte += kLineBytes) {
+  for (int byte = 0; byte < bytes; byte += kLineBytes) {
     jitattn::Prefetch(Advance(start, byte), CacheLevel::kSecond);
   }
 }
@@ -174,13 +216,14 @@ Tile DotTiles::DotProducts(const Tile& held, const Matrix& block) const {
   const int at_once = std::min<int>(lanes / std::bit_ceil<unsigned>(rows), kMostRowsAtOnce);
   const int depth = held.layout().swept->size;
   const tile::Layout layout = ProductLayout(Axis::kStream, blueprint_.block_k);
+  const Matrix mine = WithScalesAtHand(Mine(block), blueprint_.block_k);
   // Those of rows outside the range are never written, so the kernel must hide them.
   const tile::Storage products =
       Primitives::Current().Allocate(layout.RegisterCount(), tile::Lifetime::kTurn);
   For({block.rows.begin / at_once * at_once, block.rows.end}, at_once, [&](const Expr& first) {
     std::vector<Matrix> some(at_once);
     for (int j = 0; j < at_once; ++j) {
-      some[j] = Mine(block).Row(first + j);
+      some[j] = mine.Row(first + j);
       Prefetch(block, first + j, 0, depth * lanes);
     }
     const std::vector<tile::Variable> sums =
@@ -216,11 +259,12 @@ Tile DotTiles::WeightedSums(const Tile& weights, const Matrix& block) const {
   const int rows = blueprint_.warp_rows();
   const tile::Layout layout = ProductLayout(block.column_axis, *block.columns.end.known());
   const Expr stored = weights.Keep().Address(0);
+  const Matrix mine = WithScalesAtHand(Mine(block), blueprint_.block_k);
   return {layout, {{0, layout.swept->size}, {blueprint_.unroll, 1}}, [=, this](const Step& step) {
             const std::vector<tile::Variable> sums =
                 MakeVariables(step.count * rows, tile::Splat(0.0F, lanes));
             For(block.rows, 1, [&](const Expr& streamed) {
-              const Matrix row = Mine(block).At(0, step.first * lanes).Row(streamed);
+              const Matrix row = mine.At(0, step.first * lanes).Row(streamed);
               if (!nested_) Prefetch(block, streamed, step.first * lanes, step.count * lanes);
               const Matrix column{
                   .data = Advance(stored, Cast(streamed, tile::Scalar::kI64) * tile::kF32.bytes()),

@@ -35,7 +35,10 @@ void Lookahead::Ask(const std::vector<Matrix>& matrices, const Expr& each) const
     if (!matrix.contiguous_rows()) continue;
     tile::For(mine.Intersect(matrix.rows), 1, [&](const Expr& row) {
       const Expr start = matrix.Address(row, 0);
-      tile::For({0, matrix.columns.end * SizeOf(matrix.dtype)}, kLineBytes, [&](const Expr& byte) {
+      const Expr bytes = IsBlockFormat(matrix.dtype)
+                             ? Expr(matrix.format().BytesOf(matrix.MostColumns()))
+                             : matrix.columns.end * SizeOf(matrix.dtype);
+      tile::For({0, Cast(bytes, tile::Scalar::kI32)}, kLineBytes, [&](const Expr& byte) {
         Prefetch(tile::Advance(start, byte), CacheLevel::kSecond);
       });
     });

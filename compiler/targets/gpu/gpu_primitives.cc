@@ -9,6 +9,11 @@ namespace jitattn {
 
 using tile::Expr;
 
+Expr SharedPointer(const Expr& address) {
+  return tile::Emitter::Current().Op("llvm.inttoptr", {tile::Scalar::kPointer, 1, kSharedSpace},
+                                     {address});
+}
+
 Expr GpuPrimitives::LoadPointer(const Expr& address) {
   return Load({tile::Scalar::kPointer, 1, kGlobalSpace}, address);
 }

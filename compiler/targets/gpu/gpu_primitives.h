@@ -11,6 +11,14 @@ inline constexpr int kGlobalSpace = 1;
 inline constexpr int kSharedSpace = 3;
 inline constexpr int kChunkBytes = 16;  // The widest access of one thread.
 
+// From an address in shared memory, which is an i32.
+tile::Expr SharedPointer(const tile::Expr& address);
+// Integers that fill so many bytes, as one value.
+inline tile::Type TypeOfBytes(int bytes) {
+  if (bytes < 4) return {bytes == 1 ? tile::Scalar::kI8 : tile::Scalar::kI16};
+  return {tile::Scalar::kI32, bytes / 4};
+}
+
 // The threads that share a copy.
 struct Team {
   tile::Expr member;

@@ -98,7 +98,7 @@ class PairLoader {
     const tile::Type stored{tile::StorageOf(matrix_.dtype)};
     for (size_t i = 0; i < elements.size(); ++i) {
       const int shift = i % 2 == 0 ? 0 : 8 * bytes_;
-      elements[i] = Decode(
+      elements[i] = tile::Primitives::Current().Widen(
           pair_words_ == 2 ? Bitcast(words[i], stored) : Cast(words[i / 2] >> shift, stored.scalar),
           matrix_.dtype);
     }

@@ -108,9 +108,11 @@ std::vector<Expr> LoadShared(const Expr& address, int words) {
               std::vector(words, kI32), {address});
 }
 
-void CopyAsync(const Expr& shared, const Expr& global, const Expr& present) {
-  Emit("cp.async.cg.shared.global [$0], [$1], 16, $2;", {},
-       {shared, global, Select(present, kChunkBytes, 0)});
+void CopyAsync(const Expr& shared, const Expr& global, const Expr& present, int bytes) {
+  // Only whole chunks can go past L1.
+  Emit(Format("cp.async.{}.shared.global [$0], [$1], {}, $2;", bytes == kChunkBytes ? "cg" : "ca",
+              bytes),
+       {}, {shared, global, Select(present, bytes, 0)});
 }
 
 void CommitCopies() { Emit("cp.async.commit_group;", {}, {}); }

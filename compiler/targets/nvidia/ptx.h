@@ -50,8 +50,8 @@ std::vector<Expr> LoadSharedChunk(const Expr& address);
 // One word or two.
 std::vector<Expr> LoadShared(const Expr& address, int words);
 
-// Starts copying a chunk. If not `present`, it reads nothing and writes zeros.
-void CopyAsync(const Expr& shared, const Expr& global, const Expr& present);
+// Starts copying 4, 8 or 16 bytes. If not `present`, it reads nothing and writes zeros.
+void CopyAsync(const Expr& shared, const Expr& global, const Expr& present, int bytes = 16);
 void CommitCopies();
 // Until no more than `groups` of this thread's committed groups are unfinished.
 void WaitForCopies(int groups);

@@ -162,7 +162,8 @@ Expr SharedTile::Address(const Expr& row, const Expr& byte, int rows_on, int byt
 }
 
 void SharedTile::Fill(const Matrix& from, bool aligned, const Team& team) const {
-  const bool vectors = aligned && from.contiguous_rows();
+  const bool vectors =
+      aligned && from.contiguous_rows() && (from.dtype == dtype || IsFp8(from.dtype));
   // A step that only some threads take is a branch, which no loaded value may outlive.
   const bool whole_steps = rows % (team.size * kChunkBytes / panel_bytes()) == 0;
   Widener widener(from.dtype, dtype);
@@ -186,6 +187,31 @@ void SharedTile::FillInALoop(const Matrix& from, const Team& team) const {
     const Expr column = byte / SizeOf(dtype);
     ptx::CopyAsync(Address(row, byte), from.Address(row, column),
                    (row < from.rows.end) & (column < from.columns.end));
+  });
+}
+
+void Fill(const StoredRows& to, const Matrix& from, bool aligned, const Team& team) {
+  constexpr int kLeastAsyncBytes = 4;
+  for (const StoredRows::Copy& copy : to.CopiesOf(from, aligned, team)) {
+    tile::For({0, copy.steps}, 1, [&](const Expr& step) {
+      const StoredRows::Piece piece = copy.at(step);
+      If(piece.exists, [&] {
+        if (copy.bytes >= kLeastAsyncBytes)
+          return ptx::CopyAsync(piece.shared, piece.global, tile::Bool(true), copy.bytes);
+        Store(Load(TypeOfBytes(copy.bytes), piece.global), SharedPointer(piece.shared));
+      });
+    });
+  }
+}
+
+void SharedTile::Decode(const StoredRows& from, const Team& team) const {
+  const int count = kChunkBytes / SizeOf(dtype);
+  const int across = row_bytes / kChunkBytes;
+  tile::For({team.member, rows * across}, team.size, [&](const Expr& chunk) {
+    const tile::Registers run = from.Run(chunk / across, chunk % across * count, count);
+    StoreConverted(
+        Address(chunk / across, chunk % across * kChunkBytes), [&](int i) { return run[i]; },
+        dtype);
   });
 }
 

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "compiler/targets/gpu/gpu_primitives.h"
+#include "compiler/targets/gpu/stored_rows.h"
 #include "compiler/tile/matrix.h"
 
 namespace jitattn::nvidia {
@@ -41,6 +42,7 @@ struct SharedTile {
   void Fill(const tile::Matrix& from, bool aligned, const Team& team) const;
   // The same by cp.async alone, in few registers.
   void FillInALoop(const tile::Matrix& from, const Team& team) const;
+  void Decode(const StoredRows& from, const Team& team) const;
   // Copies out the rows and columns that the matrix has. Its rows are aligned and contiguous.
   void Drain(const tile::Matrix& to, const Team& team) const;
 
@@ -50,5 +52,8 @@ struct SharedTile {
   int swizzle;
   DType dtype;
 };
+
+// It uses cp.async where the rows allow, so the caller must commit and wait.
+void Fill(const StoredRows& to, const tile::Matrix& from, bool aligned, const Team& team);
 
 }  // namespace jitattn::nvidia

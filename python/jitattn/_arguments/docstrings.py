@@ -12,6 +12,7 @@ from jitattn._arguments.option_table import OPTIONS
 _TYPES = {
     "tensor": "array",
     "factor": "float or array",
+    "position": "int or array",
     "number": "float",
     "count": "int",
     "flag": "bool",
@@ -24,6 +25,28 @@ _TYPES = {
     "blueprint": "str",
     "output": "array",
     "dtype": 'a dtype, or a name such as "bf16"',
+}
+
+APPEND_ARGUMENTS = {
+    "k": "The new keys, as [B, Hkv, S, D], or as [tokens, Hkv, D] with cu_seqlens.",
+    "v": "The new values, laid out as k is. It is None if the cache holds only keys.",
+    "k_pages": "The pages of keys to write to, as [pages, page size, Hkv, D].",
+    "v_pages": "The pages of values to write to. It is None if v is.",
+    "page_table": "The pages of each sequence, in order, as [B, n] integers. With None, sequence i "
+    "has page i.",
+    "kv_lengths": "How many tokens each sequence has before the new ones, as [B] integers.",
+    "cu_seqlens": "Where each sequence's new tokens begin, and where the last ends, as [B + 1] "
+    "integers.",
+    "k_format": "The block format of k_pages, which is then uint8.",
+    "v_format": "The block format of v_pages, which is then uint8.",
+    "k_token_scales": "Where each key's scale is written, as [pages, page size, Hkv].",
+    "v_token_scales": "Where each value's scale is written, as [pages, page size, Hkv].",
+    "k_scale": "Divides the keys. It is the k_scale that attention will be given.",
+    "v_scale": "Divides the values. It is the v_scale that attention will be given.",
+    "rotary_cos": "The cosines of a rotary embedding for the first R columns of each key, as "
+    "[positions, R / 2].",
+    "rotary_sin": "The sines that go with rotary_cos.",
+    "rotary_interleaved": "Turns columns 2i and 2i + 1 together, in place of i and i + R / 2.",
 }
 
 

@@ -18,6 +18,7 @@ _ARGUMENTS_OF_FORM = {
     "tensor": {"{}": "Tensor?"},
     "factor": {"{}": "Tensor?"},
     "seed": {"{}": "Tensor?"},
+    "position": {"{}": "Tensor?"},
     "number": {"{}": "float?"},
     "count": {"{}": "SymInt?"},
     "flag": {"{}": "bool?"},
@@ -131,11 +132,14 @@ def _options_of(arguments: Sequence[Any]) -> dict[str, Any]:
     return options | {"window": None if window == (None, None) else window}
 
 
-def _empty_output(q: Tensor, v: Tensor) -> Tensor:
+def _empty_output(q: Tensor, v: Tensor, v_format: Any) -> Tensor:
     """Heads lie inside tokens if q's do, so that joining them afterwards copies nothing."""
-    shape, strides = (*q.shape[:-1], v.shape[-1]), q.stride()
+    width = v.shape[-1]
+    if isinstance(v_format, str) and v_format in _core.BLOCK_BYTES:
+        width = width // _core.BLOCK_BYTES[v_format] * _core.BLOCK_ELEMENTS
+    shape, strides = (*q.shape[:-1], width), q.stride()
     if len(strides) == 4 and strides[1] < strides[2]:
-        _, heads, length, width = shape
+        _, heads, length, _ = shape
         return q.new_empty_strided(shape, (length * heads * width, width, heads * width, 1))
     return q.new_empty(shape)
 
@@ -149,7 +153,9 @@ def run(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Any:
             "a captured graph would repeat this seed's pattern; drop it, or give a tensor beside q"
         )
     try:
-        return _core.attention_for_torch(q, k, v, options, _empty_output(q, v))
+        return _core.attention_for_torch(
+            q, k, v, options, _empty_output(q, v, options.get("v_format"))
+        )
     except (RuntimeError, IndexError):
         # Looking first would slow every good call.
         tensor_checks.require_strided("q", q, dims=2)
@@ -161,9 +167,10 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, *arguments: Any) -> Any:
     return run(q, k, v, _options_of(arguments) | {"return_lse": True})
 
 
-def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    v_format = dict(zip(_TYPES, arguments, strict=False)).get("v_format")
     rows = q.shape[:3] if q.dim() == 4 else (q.shape[1], q.shape[0])
-    return _empty_output(q, v), q.new_empty(rows, dtype=torch.float32)
+    return _empty_output(q, v, v_format), q.new_empty(rows, dtype=torch.float32)
 
 
 def _backward(

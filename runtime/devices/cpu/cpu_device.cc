@@ -66,7 +66,7 @@ class CpuKernel final : public Kernel {
     for (const auto& launch : plan.launches) workers = std::max(workers, workers_for(launch));
     const size_t bytes = BytesFor(workers) + plan.workspace_bytes;
     void* given = queue.Workspace(bytes);
-    const DeviceMemory own = given != nullptr ? nullptr : device_.Workspace(bytes);
+    const DeviceMemory own = given != nullptr ? nullptr : device_.Workspace(bytes, nullptr);
     const auto start = reinterpret_cast<uintptr_t>(own ? own.get() : given);
     char* scratch = reinterpret_cast<char*>(RoundUp(start, kAlignment));
     for (auto& launch : plan.launches) {
@@ -193,7 +193,7 @@ DeviceMemory CpuDevice::Allocate(size_t bytes) {
   return {memory, [=, this](void* done) { callbacks_.deallocate(callbacks_.user, kHost, done); }};
 }
 
-DeviceMemory CpuDevice::Workspace(size_t bytes) {
+DeviceMemory CpuDevice::Workspace(size_t bytes, void* /*stream*/) {
   // A caller's parallel-for may run another of its calls on this thread while this one waits.
   if (callbacks_.allocate != nullptr || callbacks_.parallel_for != nullptr) return Allocate(bytes);
   thread_local KeptWorkspace kept;

@@ -31,8 +31,7 @@ class CpuDevice final : public Device {
 
   Loader& loader() { return loader_; }
   DeviceMemory Allocate(size_t bytes);
-  // Working memory for one launch from this thread.
-  DeviceMemory Workspace(size_t bytes);
+  DeviceMemory Workspace(size_t bytes, void* stream) override;
 
   // Runs blocks 0 to `blocks` - 1 on up to `workers` threads, each with its own slice of scratch.
   void RunBlocks(Loader::Entry entry, const void* args, int64_t blocks, int workers, char* scratch,

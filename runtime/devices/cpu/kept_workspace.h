@@ -19,7 +19,7 @@ class KeptWorkspace {
 
   template <typename Allocate>
   DeviceMemory Get(size_t bytes, const Allocate& allocate) {
-    if (bytes > kMostBytes) return allocate(bytes);
+    if (bytes > kMostBytes || memory_.use_count() > 1) return allocate(bytes);
     const bool roomy = bytes_ > kLeastBytes && bytes < bytes_ / 4;
     small_launches_ = roomy ? small_launches_ + 1 : 0;
     if (bytes <= bytes_ && small_launches_ < kPatience) return memory_;

@@ -2,6 +2,7 @@
 
 #include "runtime/devices/device.h"
 #include "runtime/devices/gpu/gpu.h"
+#include "runtime/devices/gpu/gpu_kernel.h"
 #include "runtime/devices/settings.h"
 
 namespace jitattn::gpu {
@@ -24,6 +25,9 @@ class GpuDevice final : public Device {
   bool IsCapturing(void* stream) override;
   void Synchronize(void* stream) override;
   void Drain() override;
+  DeviceMemory Workspace(size_t bytes, void* stream) override {
+    return InStreamOrder(gpu_, bytes, stream);
+  }
   std::unique_ptr<Stopwatch> OpenStopwatch(void* stream) override;
   std::shared_ptr<void> Reach(const std::vector<HostBytes>& arrays) override;
 

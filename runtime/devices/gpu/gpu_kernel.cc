@@ -8,6 +8,19 @@
 
 namespace jitattn::gpu {
 
+DeviceMemory InStreamOrder(Gpu& gpu, size_t bytes, void* stream) {
+  const InContext context(gpu);
+  CUdeviceptr memory = 0;
+  gpu.driver.MemAllocAsync(&memory, bytes, static_cast<CUstream>(stream));
+  return {reinterpret_cast<void*>(memory), [&gpu, memory, stream](void* /*same*/) {
+            try {
+              const InContext again(gpu);
+              gpu.driver.MemFreeAsync.Try(memory, static_cast<CUstream>(stream));
+            } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it went with its context.
+            }
+          }};
+}
+
 GpuKernel::GpuKernel(Gpu& gpu, KernelImage image) : gpu_(gpu), image_(std::move(image)) {
   FunctionIn(InContext(gpu_));
 }
@@ -77,11 +90,7 @@ void GpuKernel::Run(LaunchPlan& plan, const Queue& queue, const InContext& conte
   };
   if (plan.workspace_bytes == 0) return run(nullptr);
   if (void* given = queue.Workspace(plan.workspace_bytes)) return run(given);
-  // In the stream's order, so that it waits for nothing and a graph can capture it.
-  CUdeviceptr memory = 0;
-  gpu_.driver.MemAllocAsync(&memory, plan.workspace_bytes, stream);
-  const absl::Cleanup release = [&] { gpu_.driver.MemFreeAsync.Try(memory, stream); };
-  run(reinterpret_cast<void*>(memory));
+  run(InStreamOrder(gpu_, plan.workspace_bytes, stream).get());
 }
 
 }  // namespace jitattn::gpu

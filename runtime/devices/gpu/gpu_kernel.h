@@ -8,6 +8,10 @@
 
 namespace jitattn::gpu {
 
+// Memory that comes and goes in the stream's order, so it waits for nothing and a graph can capture
+// it.
+DeviceMemory InStreamOrder(Gpu& gpu, size_t bytes, void* stream);
+
 class GpuKernel final : public Kernel {
  public:
   // Loads it into the current context now, and into any other on its first launch there.

@@ -98,6 +98,16 @@ JITATTN_API void jitattn_log_to_stderr(void* user, int32_t level, const char* me
 enum { JITATTN_CAUSAL_NONE = 0, JITATTN_CAUSAL_BOTTOM_RIGHT = 1, JITATTN_CAUSAL_TOP_LEFT = 2 };
 enum { JITATTN_PRECISION_DEFAULT = 0, JITATTN_PRECISION_FAST = 1 };
 enum { JITATTN_NO_LIMIT = -1 };
+/* ggml's block formats. A tensor in one is uint8, and its last dim is a row's bytes. */
+enum {
+  JITATTN_FORMAT_NONE = 0,
+  JITATTN_FORMAT_Q8_0 = 1,
+  JITATTN_FORMAT_Q4_0 = 2,
+  JITATTN_FORMAT_Q4_1 = 3,
+  JITATTN_FORMAT_Q5_0 = 4,
+  JITATTN_FORMAT_Q5_1 = 5,
+  JITATTN_FORMAT_IQ4_NL = 6
+};
 
 /* Lends one call its working memory, on the tensors' device, or returns NULL. It is called at most
  * once. When the call returns, the memory may go to any later work on the call's stream. */
@@ -179,6 +189,22 @@ typedef struct jitattn_attention_args {
 
   /* One 64-bit integer beside q, in place of `seed`. The kernel reads it, so a graph follows it. */
   const DLTensor* seed_tensor;
+
+  int32_t k_format, v_format; /* JITATTN_FORMAT_* */
+  /* A float for each row of k or v, which may then be int8. Shaped as that without its last dim. */
+  const DLTensor *k_token_scales, *v_token_scales;
+
+  /* The keys that each query may see, or -1: [B, 1 or Hkv, Sq, n], or [tokens, 1 or Hkv, n]. */
+  const DLTensor* key_indices;
+
+  /* The key on the first query's diagonal, in place of Sk - Sq: a number, or a tensor [B]. */
+  int64_t q_offset;
+  const DLTensor* q_offsets;
+  int32_t has_q_offset; /* For the number. */
+  int32_t reserved2;
+
+  /* A hint: how many leading keys all sequences have in the same pages. */
+  int64_t shared_prefix;
 } jitattn_attention_args;
 
 /* Compiles, tunes and caches as needed, then runs. */
@@ -219,6 +245,36 @@ typedef struct jitattn_merge_args {
 
 /* The result over all the keys. */
 JITATTN_API jitattn_status jitattn_merge(jitattn_context* context, const jitattn_merge_args* args);
+
+/* ---- Writing a KV cache ---- */
+
+typedef struct jitattn_append_args {
+  size_t struct_size;
+  /* [B, Hkv, S, D], or [tokens, Hkv, D] with cu_seqlens. v and v_pages may both be left out. */
+  const DLTensor *k, *v;
+  const DLTensor *k_pages, *v_pages; /* [pages, page size, Hkv, D]; written */
+  const DLTensor* page_table;        /* [B, n]. Without it, sequence i has page i. */
+  const DLTensor* kv_lengths;        /* [B]: the tokens that each sequence has so far. */
+  const DLTensor* cu_seqlens;        /* [B + 1] */
+
+  int32_t k_format, v_format;                      /* JITATTN_FORMAT_* */
+  const DLTensor *k_token_scales, *v_token_scales; /* [pages, page size, Hkv]; written */
+  /* What attention will multiply the stored values by, so they are divided by it here. */
+  double k_scale, v_scale;
+  const DLTensor *k_scales, *v_scales; /* The same for each head, as [B, Hkv]. */
+
+  /* [positions, R / 2]. The first R columns of each key are turned by the angles of its position.
+   */
+  const DLTensor *rotary_cos, *rotary_sin;
+  int32_t rotary_interleaved; /* Columns 2i and 2i + 1 turn together, and not i and i + R / 2. */
+  int32_t reserved;
+
+  void* stream;
+} jitattn_append_args;
+
+/* Writes each sequence's new tokens after its first kv_lengths, which it leaves as they are. */
+JITATTN_API jitattn_status jitattn_append(jitattn_context* context,
+                                          const jitattn_append_args* args);
 
 /* ---- The tiled matmul ---- */
 
@@ -263,8 +319,8 @@ JITATTN_API jitattn_status jitattn_plan_run(const jitattn_plan* plan,
 
 typedef struct jitattn_request {
   size_t struct_size;
-  /* The problem: exactly one of these. No data is read but offsets and lengths, and a mask's tables
-   * on the host. */
+  /* The problem: exactly one of these. No data is read but offsets and lengths, and on the host a
+   * mask's tables and the page table. */
   const jitattn_attention_args* args;
   const char* problem; /* "b=1,h=16,sq=1024,sk=1024,d=128,dtype=bf16,causal=1" */
 

@@ -31,6 +31,7 @@ struct Sized : Struct {
   Sized() : Struct{} { this->struct_size = sizeof(Struct); }
 };
 
+using AppendArgs = Sized<jitattn_append_args>;
 using AttentionArgs = Sized<jitattn_attention_args>;
 using CacheRequest = Sized<jitattn_cache_request>;
 using ContextOptions = Sized<jitattn_context_options>;
@@ -56,6 +57,9 @@ class Context {
     ThrowIfFailed(jitattn_attention(get(), &args));
   }
 
+  void Append(const jitattn_append_args& args) const {
+    ThrowIfFailed(jitattn_append(get(), &args));
+  }
   void BlockMap(const jitattn_attention_args& args) const {
     ThrowIfFailed(jitattn_block_map(get(), &args));
   }

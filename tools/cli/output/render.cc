@@ -122,6 +122,8 @@ std::string RenderReport(const Json& report) {
   if (report.contains("slice")) {
     text += Format("slice      the table is for {}\n", Plain(report["slice"]["problem"]));
   }
+  for (const Json& part : report.value("parts", Json::array()))
+    text += Format("part       {} runs {}\n", Plain(part["problem"]), Plain(part["blueprint"]));
   if (report["cut_short"]) text += "budget     it cut the search short\n";
   if (report.contains("timed_problem"))
     text += Format("timed on   {}\n", Plain(report["timed_problem"]));

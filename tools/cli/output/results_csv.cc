@@ -46,6 +46,10 @@ Dims DimsOf(const Problem& problem) {
         return {each.batch * each.heads, each.rows, each.signature.value_dim, 0, each.parts,
                 each.signature.parts};
       },
+      [](const Append& each) -> Dims {
+        return {each.batch * each.heads, each.rows, each.signature.value_dim,
+                each.signature.head_dim, 0,         each.signature.dtypes[appended::kKPages]};
+      },
       [](const Matmul& each) -> Dims {
         return {1, each.m(), each.n(), 0, each.k(), each.product_dtype()};
       });

@@ -159,6 +159,18 @@ void LdsImage::StorePiece(const Piece& piece, const Registers& words, const Expr
   }
 }
 
+void LdsImage::Decode(const StoredRows& from, const Expr& start, const Team& team) const {
+  tile::For({team.member, pieces()}, team.size, [&](const Expr& index) {
+    const Piece piece = PieceAt(index);
+    Registers values;
+    for (int row = 0; row < (transposed_ ? kSquare : 1); ++row) {
+      std::ranges::copy(from.Run(piece.row + row, piece.column, transposed_ ? kSquare : plan_.run),
+                        std::back_inserter(values));
+    }
+    StorePiece(piece, Pack(plan_.chip, values, dtype_, Values::kAny), start);
+  });
+}
+
 void LdsImage::Commit(const Registers& share, DType stored, const Expr& start,
                       const Team& team) const {
   const int words = share.size() / CeilDiv(pieces(), team.size);

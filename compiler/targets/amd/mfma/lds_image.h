@@ -14,6 +14,7 @@
 
 #include "compiler/targets/amd/mfma/mfma_plan.h"
 #include "compiler/targets/amd/mfma/row_reader.h"
+#include "compiler/targets/gpu/stored_rows.h"
 
 namespace jitattn::amd {
 
@@ -32,6 +33,9 @@ class LdsImage {
   // Converts that share and stores it in the image at `start`.
   void Commit(const tile::Registers& share, DType stored, const tile::Expr& start,
               const Team& team) const;
+
+  // In place of those two, for a block that is in LDS already.
+  void Decode(const StoredRows& from, const tile::Expr& start, const Team& team) const;
 
   // This lane's chunk of an operand whose first slot and chunk are these.
   tile::Registers Read(const tile::Expr& start, int slot, int chunk) const;

@@ -22,28 +22,65 @@ LdsRing::LdsRing(tile::Stream stream, const MfmaPlan& plan, const Team& team)
           copies_.emplace_back(Copy{source, LdsImage(plan, transposed), offset}).image.bytes();
     }
   }
+  int stored_offset = plan.blueprint.stages * plan.stage_bytes;
+  for (Copy& copy : copies_) {
+    const Matrix& source = stream_.sources[copy.source];
+    if (!plan.decodes[copy.source]) continue;
+    stored_offset +=
+        copy.stored.emplace(stored_offset, stream_.block, source.format(), source.MostColumns())
+            .bytes();
+  }
   Fetch(stream_.rows.begin);
   if (plan.blueprint.stages == 1) return;
   Commit(0);
   Fetch(stream_.Ahead(stream_.rows.begin, 1));
 }
 
-// A block past the end has no rows, so it costs no traffic, and needs no branch unless it has
-// pages.
+void LdsRing::ForEachPiece(const Copy& copy, const Matrix& block,
+                           const std::function<void(const StoredRows::Piece&, int)>& visit) const {
+  // Or LLVM would keep each piece's addresses in registers through the loop.
+  const Team afresh{gcn::Opaque(team_.member), team_.size};
+  for (const StoredRows::Copy& each : copy.stored->CopiesOf(block, plan_.aligned, afresh)) {
+    for (int step = 0; step < each.steps; ++step) visit(each.at(step), each.bytes);
+  }
+}
+
+// A block past the end has no rows, so it costs no traffic, and needs no branch unless its rows are
+// looked up or decoded.
 void LdsRing::Fetch(const Expr& first_row) {
-  If(stream_.sources[0].mapped() ? first_row < stream_.rows.end : tile::Bool(true), [&] {
-    for (auto& [source, image, offset, in_flight] : copies_) {
-      const tile::Registers share =
-          image.Fetch(BlockOf(stream_.sources[source], first_row, stream_.block), team_);
-      if (in_flight.empty()) in_flight = std::vector<tile::Variable>(share.begin(), share.end());
-      for (size_t word = 0; word < share.size(); ++word) in_flight[word].Set(share[word]);
+  const bool branches = stream_.sources[0].mapped() || plan_.stored_bytes > 0;
+  If(branches ? first_row < stream_.rows.end : tile::Bool(true), [&] {
+    for (Copy& copy : copies_) {
+      const Matrix block = BlockOf(stream_.sources[copy.source], first_row, stream_.block);
+      tile::Registers share = copy.stored ? tile::Registers() : copy.image.Fetch(block, team_);
+      if (copy.stored) {
+        ForEachPiece(copy, block, [&](const StoredRows::Piece& piece, int bytes) {
+          share.push_back(Load(TypeOfBytes(bytes), piece.global, bytes));
+        });
+      }
+      if (copy.in_flight.empty())
+        copy.in_flight = std::vector<tile::Variable>(share.begin(), share.end());
+      for (size_t word = 0; word < share.size(); ++word) copy.in_flight[word].Set(share[word]);
     }
   });
 }
 
 void LdsRing::Commit(const Expr& stage) const {
-  for (const auto& [source, image, offset, in_flight] : copies_) {
-    image.Commit(ValuesOf(in_flight), stream_.sources[source].dtype, stage + offset, team_);
+  for (const Copy& copy : copies_) {
+    const Matrix& source = stream_.sources[copy.source];
+    if (!copy.stored) {
+      copy.image.Commit(ValuesOf(copy.in_flight), source.dtype, stage + copy.offset, team_);
+      continue;
+    }
+    auto next = copy.in_flight.begin();
+    ForEachPiece(copy, source, [&](const StoredRows::Piece& piece, int bytes) {
+      const Expr value = next++->Get();
+      If(piece.exists, [&] { Store(value, SharedPointer(piece.shared), bytes); });
+    });
+  }
+  if (plan_.stored_bytes > 0) gcn::SyncBlock();
+  for (const Copy& copy : copies_) {
+    if (copy.stored) copy.image.Decode(*copy.stored, stage + copy.offset, team_);
   }
 }
 

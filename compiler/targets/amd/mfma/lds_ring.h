@@ -9,7 +9,8 @@ namespace jitattn::amd {
 //
 // With two stages, one block is in use, the next is being stored in the other stage, and the one
 // after is on its way from memory. One barrier a block says both that this block is stored and that
-// the last one is finished with. One stage needs two barriers, and half the LDS.
+// the last one is finished with. One stage needs two barriers, and half the LDS. Decoding takes one
+// more.
 class LdsRing final : public tile::Channel {
  public:
   // Starts fetching the first blocks.
@@ -27,7 +28,12 @@ class LdsRing final : public tile::Channel {
     LdsImage image;
     int offset;  // Within a stage.
     std::vector<tile::Variable> in_flight;
+    std::optional<StoredRows> stored;  // If the image is decoded from these.
   };
+
+  // Calls `visit` with each of this thread's pieces of a copy's StoredRows, and its size.
+  void ForEachPiece(const Copy& copy, const tile::Matrix& block,
+                    const std::function<void(const StoredRows::Piece&, int)>& visit) const;
 
   tile::Stream stream_;
   const MfmaPlan& plan_;

@@ -1,6 +1,7 @@
 #include "compiler/targets/amd/mfma/mfma_plan.h"
 
 #include "compiler/targets/amd/mfma/row_reader.h"
+#include "compiler/targets/gpu/stored_rows.h"
 #include "support/integers.h"
 
 namespace jitattn::amd {
@@ -20,8 +21,10 @@ MfmaPlan::MfmaPlan(const Chip& on, const Needs& needs, const Blueprint& choices)
       blueprint(choices),
       aligned(needs.aligned),
       streams_left_side(needs.streams_left_side()),
-      fp8(std::ranges::all_of(
-          needs.inputs(), [&](const MatrixNeed& each) { return on.IsNativeFp8(each.dtype()); })),
+      fp8(std::ranges::all_of(needs.inputs(),
+                              [&](const MatrixNeed& each) {
+                                return on.IsNativeFp8(each.dtype()) && !each.format.has_scales();
+                              })),
       groups(kWaveLanes / blueprint.square),
       run(fp8 ? 16 : 8) {
   const MatrixNeed& first = needs.streams[0];
@@ -42,6 +45,12 @@ MfmaPlan::MfmaPlan(const Chip& on, const Needs& needs, const Blueprint& choices)
     if ((stream.summed & kOverRows) != 0)
       stage_bytes += ImageBytes(alike ? widest : RoundUp(stream.width, kLineColumns));
   }
+  for (size_t i = 0; i < decodes.size(); ++i) {
+    const MatrixNeed& stream = needs.streams[i];
+    decodes[i] = needs.Decodes(stream);
+    if (decodes[i])
+      stored_bytes += StoredRows(0, blueprint.block_k, stream.format, stream.width).bytes();
+  }
   registers = Registers(needs);
 }
 
@@ -58,7 +67,8 @@ int MfmaPlan::Registers(const Needs& needs) const {
   // One tile is held rounded too, and what it gathers comes with 64-bit addresses.
   if (needs.intermediates > 0)
     row += needs.intermediates * step + step * (needs.gathers ? 5 : 1) / 2;
-  const int in_flight = stage_bytes / gcn::kWordBytes / (blueprint.warps * kWaveLanes);
+  const int in_flight =
+      std::max(stage_bytes, stored_bytes) / gcn::kWordBytes / (blueprint.warps * kWaveLanes);
   return blueprint.warp_rows() * row / kWaveLanes + in_flight * (streams_left_side ? 5 : 7) / 2 +
          kAddressesAndFragments;
 }

@@ -22,6 +22,8 @@ struct MfmaPlan {
   // In LDS, of one block of a stream that is so wide.
   int ImageBytes(int columns) const;
 
+  int lds_bytes(int stages) const { return stages * stage_bytes + stored_bytes; }
+
   static constexpr int kColumnRun = 8;
 
   Chip chip;
@@ -38,6 +40,9 @@ struct MfmaPlan {
   int depth;  // Axis::kDepth and Axis::kColumn, padded.
   int width;
   int stage_bytes = 0;
+  // The streams that pass through StoredRows, which follow the stages.
+  std::array<bool, 2> decodes{};
+  int stored_bytes = 0;
   int registers;  // An estimate.
 
  private:

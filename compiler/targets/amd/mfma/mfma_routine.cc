@@ -9,7 +9,7 @@ namespace jitattn::amd {
 
 std::optional<std::string> MfmaRoutine::WhyIllegal(const Needs& needs,
                                                    const Blueprint& blueprint) const {
-  const DType left = needs.left_side().dtype();
+  const DType left = needs.product_dtype();
   if (left == DType::kF32) return "it multiplies no f32";
   if (needs.tiny_factors && chip_.generation == 2 && left == DType::kF16)
     return "this chip's f16 products would flush small factors to zero";
@@ -42,7 +42,7 @@ std::optional<std::string> MfmaRoutine::WhyIllegal(const Needs& needs,
 
 LaunchShape MfmaRoutine::Fit(const Needs& needs, const Blueprint& blueprint) const {
   const int threads = blueprint.warps * kWaveLanes;
-  const int bytes = blueprint.stages * MfmaPlan(chip_, needs, blueprint).stage_bytes;
+  const int bytes = MfmaPlan(chip_, needs, blueprint).lds_bytes(blueprint.stages);
   return {.threads = threads,
           .scratch_bytes = bytes,
           .resident_blocks =

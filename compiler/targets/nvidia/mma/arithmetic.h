@@ -25,6 +25,8 @@ struct Arithmetic {
   // The sides have changed places since an earlier pass, whose bits the product must still give.
   bool swapped = false;
   bool converts_fp8 = false;     // The chip has an instruction for that.
+  // The stream arrives as StoredRows, and the block decodes each stage into one more buffer.
+  bool decodes = false;
   // The warps of a strip take the stream's columns in turn, a granule at a time.
   int slices = 1;
 

@@ -18,23 +18,35 @@ CopyRing::CopyRing(tile::Stream stream, const Shape& shape, const Team& team)
   }
 }
 
-std::vector<SharedTile> CopyRing::Stage(const Expr& offset) const {
-  std::vector<SharedTile> tiles;
-  Expr address = shape_.address + offset;
+std::vector<CopyRing::Buffers> CopyRing::Stage(const Expr& offset) const {
+  std::vector<Buffers> buffers;
+  Expr arriving = shape_.address + offset;
+  Expr decoded = shape_.address + shape_.stages * shape_.stage_bytes;
   for (size_t i = 0; i < stream_.sources.size(); ++i) {
-    tiles.push_back(shape_.sources[i].Staging(stream_.nested ? shape_.address + offset : address,
-                                              stream_.sources[i], stream_.block));
-    address = address + tiles.back().bytes();
+    const Matrix& source = stream_.sources[i];
+    const Arithmetic& arithmetic = shape_.sources[i];
+    if (stream_.nested && i > 0) {
+      buffers.push_back({arithmetic.Staging(buffers[0].tile.address, source, stream_.block)});
+      continue;
+    }
+    Expr& next = arithmetic.decodes ? decoded : arriving;
+    Buffers& own = buffers.emplace_back(Buffers{arithmetic.Staging(next, source, stream_.block)});
+    next = next + own.tile.bytes();
+    if (!arithmetic.decodes) continue;
+    own.stored.emplace(arriving, stream_.block, source.format(), source.MostColumns());
+    arriving = arriving + own.stored->bytes();
   }
-  return tiles;
+  return buffers;
 }
 
 void CopyRing::Fetch(const Expr& first_row, const Expr& offset) const {
   If(first_row < stream_.rows.end, [&] {
-    const std::vector<SharedTile> tiles = Stage(offset);
-    for (size_t i = 0; i < tiles.size() - (stream_.nested ? 1 : 0); ++i) {
-      tiles[i].Fill(BlockOf(stream_.sources[i], first_row, stream_.block).AsStaged(),
-                    shape_.aligned, team_);
+    const std::vector<Buffers> buffers = Stage(offset);
+    for (size_t i = 0; i < buffers.size() - (stream_.nested ? 1 : 0); ++i) {
+      const auto& [tile, stored] = buffers[i];
+      const Matrix block = BlockOf(stream_.sources[i], first_row, stream_.block).AsStaged();
+      stored ? Fill(*stored, block, shape_.aligned, team_)
+             : tile.Fill(block, shape_.aligned, team_);
     }
   });
   // Even an empty group, so that every wait counts the same.
@@ -54,13 +66,15 @@ std::vector<Matrix> CopyRing::Acquire(const Expr& first_row) {
   free_.Set(offset);
   next_.Set(
       Select(offset == (shape_.stages - 1) * shape_.stage_bytes, 0, offset + shape_.stage_bytes));
-  const std::vector<SharedTile> tiles = Stage(offset);
+  const std::vector<Buffers> buffers = Stage(offset);
   std::vector<Matrix> blocks;
-  for (size_t i = 0; i < tiles.size(); ++i) {
-    blocks.push_back(BlockOf(stream_.sources[i], first_row, stream_.block));
-    blocks.back().data = tiles[i].address;
-    blocks.back().dtype = tiles[i].dtype;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const auto& [tile, stored] = buffers[i];
+    if (stored) tile.Decode(*stored, team_);
+    blocks.push_back(
+        BlockOf(stream_.sources[i], first_row, stream_.block).StagedAt(tile.address, tile.dtype));
   }
+  if (buffers.front().stored || buffers.back().stored) ptx::SyncBlock();
   return blocks;
 }
 

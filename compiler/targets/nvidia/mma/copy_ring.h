@@ -8,7 +8,8 @@
 namespace jitattn::nvidia {
 
 // A channel of cp.async stages, with one barrier for each block. That barrier says both that this
-// block has landed and that the last one is finished with, so its stage is refilled at once.
+// block has landed and that the last one is finished with, so its stage is refilled at once. A
+// stream that has to be decoded takes a second barrier.
 //
 // The last stage is not written before the first Acquire.
 class CopyRing final : public tile::Channel {
@@ -28,7 +29,12 @@ class CopyRing final : public tile::Channel {
   std::vector<tile::Matrix> Acquire(const tile::Expr& first_row) override;
 
  private:
-  std::vector<SharedTile> Stage(const tile::Expr& offset) const;
+  struct Buffers {
+    SharedTile tile;
+    std::optional<StoredRows> stored;  // If the tile is decoded from these.
+  };
+
+  std::vector<Buffers> Stage(const tile::Expr& offset) const;
   void Fetch(const tile::Expr& first_row, const tile::Expr& offset) const;
 
   tile::Stream stream_;

@@ -17,7 +17,7 @@ bool IsOwnFp8(DType dtype) { return dtype == DType::kE4M3 || dtype == DType::kE5
 
 // fp8 that cannot stay as it is becomes this on its way into shared memory.
 DType WideDType(const Needs& needs) {
-  return IsFp8(needs.left_side().dtype()) ? DType::kF16 : needs.left_side().dtype();
+  return IsFp8(needs.product_dtype()) ? DType::kF16 : needs.product_dtype();
 }
 
 Arithmetic::Split SplitFor(const MatrixNeed& stream, const Needs& needs) {
@@ -38,7 +38,8 @@ Arithmetic ArithmeticFor(const MatrixNeed& stream, const Needs& needs, const Blu
                         .split = SplitFor(stream, needs),
                         .converts_fp8 = chip.converts_fp8(),
                         .slices = blueprint.slices};
-  if (wide == DType::kF32 || !IsOwnFp8(stream.dtype())) return arithmetic;
+  arithmetic.decodes = needs.Decodes(stream) && stream.format != wide;
+  if (wide == DType::kF32 || arithmetic.decodes || !IsOwnFp8(stream.dtype())) return arithmetic;
   arithmetic.staged = stream.dtype();
   const DType narrow = stream.summed == kOverRows ? DType::kE4M3 : needs.left_side().dtype();
   arithmetic.left = blueprint.fp8 != 0 ? narrow : DType::kF16;
@@ -54,7 +55,7 @@ float WeightGain(const Arithmetic& arithmetic, DType wide) {
 
 // With what passes through the ring before and after the loop.
 int RingBytes(const Needs& needs, const Blueprint& blueprint, const MmaPlan& plan) {
-  int bytes = blueprint.stages * plan.stage_bytes;
+  int bytes = blueprint.stages * plan.stage_bytes + plan.decoded_bytes;
   for (size_t i = 0; i < needs.held.size(); ++i) {
     const int columns = plan.streams.at(i).Padded(needs.held[i].width);
     bytes = std::max(bytes, (blueprint.stages - 1) * plan.stage_bytes +
@@ -76,8 +77,16 @@ MmaPlan PlanFor(const Needs& needs, const Blueprint& blueprint, const Chip& chip
                       streams[i].staged);
   };
   const bool nested = needs.nested && buffer(0).panel_bytes() == buffer(1).panel_bytes();
+  int stage_bytes = 0;
+  int decoded_bytes = 0;
+  for (int i = 0; i < (nested ? 1 : 2); ++i) {
+    const MatrixNeed& stream = needs.streams[i];
+    (streams[i].decodes ? decoded_bytes : stage_bytes) += buffer(i).bytes();
+    if (streams[i].decodes)
+      stage_bytes += StoredRows(0, blueprint.block_k, stream.format, stream.width).bytes();
+  }
   const auto can_be_staged = [](const MatrixNeed& result) {
-    return result.contiguous_rows() && result.format.bits <= 16;
+    return result.contiguous_rows() && SizeOf(result.dtype()) <= 2;
   };
   MmaPlan plan{.streams = streams,
                .held = blueprint.fp8 != 0 ? needs.left_side().dtype() : WideDType(needs),
@@ -85,7 +94,8 @@ MmaPlan PlanFor(const Needs& needs, const Blueprint& blueprint, const Chip& chip
                .aligned = needs.aligned,
                .nested = nested,
                .stages_output = needs.aligned && std::ranges::all_of(needs.results, can_be_staged),
-               .stage_bytes = buffer(0).bytes() + (nested ? 0 : buffer(1).bytes())};
+               .stage_bytes = stage_bytes,
+               .decoded_bytes = decoded_bytes};
   for (const MatrixNeed& operand : needs.held) plan.held_names.push_back(operand.name);
   plan.ring_bytes = RingBytes(needs, blueprint, plan);
   return plan;
@@ -118,7 +128,7 @@ int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& pla
   return blueprint.warp_rows() / kFragment * strip + kAddresses +
          (needs.streams_left_side() ? kStreamedFragments : 0) + (needs.paged() ? kPages : 0) +
          (blueprint.slices > 1 ? kSlice : 0) + splitting +
-         (IsFp8(first.staged) || IsFp8(last.staged) ? kConversion : 0) +
+         (IsFp8(first.staged) || IsFp8(last.staged) || plan.decoded_bytes > 0 ? kConversion : 0) +
          (needs.held.size() > 1 ? kPasses : 0);
 }
 
@@ -126,7 +136,8 @@ std::optional<std::string> WhyNotInFp8(const Needs& needs, const Blueprint& blue
                                        const Chip& chip) {
   if (!chip.has_fp8_mma()) return Format("{} has no fp8 mma.sync", chip.name);
   for (const MatrixNeed& input : needs.inputs()) {
-    if (!IsOwnFp8(input.dtype())) return Format("fp8=1 needs {} in e4m3 or e5m2", input.name);
+    if (!IsOwnFp8(input.dtype()) || input.format.has_scales())
+      return Format("fp8=1 needs {} in e4m3 or e5m2, with no scales", input.name);
   }
   if (blueprint.defer != 0) return "fp8 weights have no room for defer";
   if (blueprint.block_k % kDepthBytes != 0) return "with fp8=1, bk must be a multiple of 32";

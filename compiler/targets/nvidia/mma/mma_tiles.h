@@ -22,7 +22,8 @@ struct MmaPlan {
   bool nested;  // The last stream is read from the first one's buffer.
   bool stages_output;
   int stage_bytes;
-  int ring_bytes;  // With all that passes through it. The slices' exchange comes next.
+  int decoded_bytes;  // They follow the stages.
+  int ring_bytes;     // With all that passes through it. The slices' exchange comes next.
   std::vector<std::string_view> held_names;  // A pass that streams one of these has swapped sides.
 };
 

@@ -26,6 +26,11 @@ void Copier::Copy(const Matrix& block, const Expr& buffer, const Expr& mbarrier)
            ring_.held ? BlockOf(block, strip * ring_.rows, ring_.rows) : block);
     });
   };
+  if (ring_.conversion == WgmmaPlan::Conversion::kDecodes) {
+    // The same threads decode it, after a barrier that orders any plain stores too.
+    Fill(ring_.StoredAt(buffer), block, plan_.aligned, team());
+    return ptx::ArriveAfterCopies(mbarrier);
+  }
   if (ring_.copy != WgmmaPlan::Copy::kTma) {
     const bool lands_later = ring_.copy == WgmmaPlan::Copy::kAsync;
     Sync();

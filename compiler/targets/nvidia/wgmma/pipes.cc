@@ -214,6 +214,8 @@ class ConvertingPipe final : public RingPipe {
       const Expr to = Buffer(sent_.stage());
       if (transposes()) {
         Transpose(from, {to, ring_.input.width, ring_.rows, ring_.dtype}, copier_.team());
+      } else if (ring_.conversion == Conversion::kDecodes) {
+        ring_.At(to).Decode(ring_.StoredAt(from.address), copier_.team());
       } else {
         Widen(from, ring_.At(to), copier_.team());
       }

@@ -124,6 +124,11 @@ WgmmaPlan::Ring WgmmaPlan::RingFor(const Needs& needs, const MatrixNeed& input, 
   if (fp8 && over_rows) ring.conversion = Conversion::kTransposes;
   if (ring.dtype != input.dtype() && ring.copy != Copy::kRegisters)
     ring.conversion = Conversion::kWidens;
+  if (!held && needs.Decodes(input)) {
+    ring.copy = Copy::kAsync;
+    ring.conversion = Conversion::kDecodes;
+    ring.zeroes_tail = false;
+  }
   return ring;
 }
 
@@ -143,7 +148,9 @@ void WgmmaPlan::LayOutMemory(const Needs& needs) {
     ring.offset = take((ring.held ? strips : ring.stages) * ring.stride);
     ring.first_mbarrier = std::exchange(mbarriers, mbarriers + 2 * ring.stages + 2);
     if (ring.conversion == Conversion::kNone) continue;
-    ring.arriving_stride = Whole(ring.ArrivingAt(0).bytes());
+    ring.arriving_stride =
+        Whole(ring.conversion == Conversion::kDecodes ? ring.StoredAt(0).bytes()
+                                                      : ring.ArrivingAt(0).bytes());
     ring.arriving_offset = take(2 * ring.arriving_stride);
   }
   spare_mbarrier = mbarriers;
@@ -173,7 +180,8 @@ void WgmmaPlan::ShareOutRegisters(const Needs& needs) {
   const bool yields = sum_chunk < results[0].width && blueprint.persistent == 0;
   const bool busy = !yields && (copiers > kWarpLanes || stream.zeroes_tail ||
                                 stream.input.home == Home::kDirectory);
-  const bool widens = stream.conversion == Conversion::kWidens;
+  const bool widens = std::ranges::any_of(
+      rings, [](const Ring& ring) { return ring.conversion >= Conversion::kWidens; });
   consumer_registers = (pool - (widens ? 72 : busy ? 56 : 32)) / consumers / 8 * 8;
   producer_registers = pool - consumers * consumer_registers;
 }
@@ -192,7 +200,7 @@ std::optional<int> WgmmaPlan::BoxOf(std::string_view name) const {
 }
 
 bool WgmmaPlan::Stages(const MatrixNeed& result) const {
-  return aligned && result.contiguous_rows() && result.format.bits <= 16;
+  return aligned && result.contiguous_rows() && SizeOf(result.dtype()) <= 2;
 }
 
 bool WgmmaPlan::StoresByTma(const MatrixNeed& result) const {

@@ -27,12 +27,16 @@ struct WgmmaPlan {
     kNone,
     kTransposes,  // An fp8 wgmma wants both sides to run along the depth.
     kWidens,      // From fp8 to 16 bits.
+    kDecodes,     // From StoredRows.
   };
 
   // The buffers of one input.
   struct Ring {
     SharedTile At(const tile::Expr& address) const;
     SharedTile ArrivingAt(const tile::Expr& address) const;
+    StoredRows StoredAt(const tile::Expr& address) const {
+      return {address, rows, input.format, input.width};
+    }
 
     MatrixNeed input;
     bool held = false;

@@ -29,15 +29,16 @@ std::string WhyNotCopied(const MatrixNeed& input, bool aligned) {
 }
 
 std::optional<std::string> WhyNotTheseInputs(const Needs& needs, const WgmmaPlan& plan) {
-  if (plan.left_dtype == DType::kF32) return "it does not multiply f32";
+  if (needs.product_dtype() == DType::kF32) return "it does not multiply f32";
   const bool plain = plan.fp8 || needs.swaps_sides || needs.streams_left_side();
   for (const WgmmaPlan::Ring& ring : plan.rings) {
     const MatrixNeed& input = ring.input;
     if (ring.copy == WgmmaPlan::Copy::kRegisters && (plain || plan.blueprint.gather == 0))
       return WhyNotCopied(input, needs.aligned);
-    if (plain && input.format.bits != needs.left_side().format.bits) {
-      return Format("{} is {}, which {} cannot mix with {}", input.name, Name(input.dtype()),
-                    needs.operation, Name(plan.left_dtype));
+    if (plain && (SizeOf(input.dtype()) != SizeOf(plan.left_dtype) || input.format.has_scales())) {
+      return Format("{} is {}{}, which {} cannot mix with {}", input.name, Name(input.dtype()),
+                    input.format.has_scales() ? " with scales" : "", needs.operation,
+                    Name(plan.left_dtype));
     }
   }
   if (plan.fp8 && needs.swaps_sides) return Format("it takes no fp8 in {}", needs.operation);
