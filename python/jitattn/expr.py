@@ -6,6 +6,7 @@ them. Operators mean what they do in Python. PyTorch's and NumPy's own functions
 
 import builtins
 import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -16,6 +17,10 @@ from jitattn._errors import InvalidArgument
 
 # Keeps the text within the parser's limit on nesting.
 _DEEPEST = 16
+# How the templates begin whose result is a boolean, an integer or a float, whatever they are given.
+_BOOLEAN = ("true", "false", "bool(", "({} < ", "({} <= ", "({} == ", "({} != ")
+_INTEGER = ("int(", "size(")
+_FLOAT = ("float(", "(float(", "cos", "exp", "log", "rsqrt", "sigmoid", "sin", "sqrt", "tanh")
 
 
 def _operator(template: str) -> Callable[..., "Expr"]:
@@ -80,23 +85,47 @@ class Expr:
             "maximum"
         )
 
+    @property
+    def dtype(self) -> Any:
+        """PyTorch's name for the type that a kernel holds this in."""
+        return getattr(sys.modules["torch"], ("bool", "int64", "float32")[_kind(self)])
+
+    @property
+    def device(self) -> Any:
+        """Where a tensor that is made to go with this value belongs."""
+        inputs = (node for node in _operands_first(self) if isinstance(node, _Input))
+        return next((node.place for node in inputs), "cpu")
+
+    def where(self, condition: Any, other: Any) -> "Expr":
+        return where(condition, self, other)
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         """A tensor's methods, such as abs, clamp and to."""
-        if name not in _FOREIGN or name == "where":
+        if name not in _FOREIGN:
             raise AttributeError(f"a traced value has no attribute {name!r}")
-        return lambda *args, **kwargs: _FOREIGN[name](self, *args, **kwargs)
+        return lambda *args, **kwargs: _foreign(name, (self, *args), kwargs)
 
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        return _foreign(function.__name__, args, kwargs or {})
+        if getattr(function, "__qualname__", "").endswith("TensorBase.where") and len(args) == 3:
+            return where(args[1], args[0], args[2])
+        return _foreign(function.__name__, args, dict(kwargs or {}))
 
     def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         return _foreign(function.__name__, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return _foreign(function.__name__, args, kwargs)
+
+
+class _Input(Expr):
+    """An argument of a modifier whose call is on a known device."""
+
+    def __init__(self, name: str, place: Any) -> None:
+        super().__init__(name)
+        self.place = place
 
 
 class Table(Expr):
@@ -138,12 +167,32 @@ def _wrapped(value: Any) -> Expr:
         return Expr(f"({value})")
     if isinstance(value, float | np.floating):
         return Expr("(0.0 / 0.0)" if math.isnan(value) else f"({float(value)!r})")
-    if getattr(value, "ndim", None) == 0:
+    if getattr(value, "ndim", None) == 0 or type(value).__name__ in ("SymInt", "SymFloat"):
         return Table(value)
     raise InvalidArgument(
         f"a modifier uses a {type(value).__name__} as one value; use a number, "
         "or an element of a jitattn.Table"
     )
+
+
+def _kind(root: Expr) -> int:
+    """0 for a boolean, 1 for an integer and 2 for a float."""
+    kinds: dict[int, int] = {}
+    for node in _operands_first(root):
+        template, given = node.template, [kinds[id(each)] for each in node.operands]
+        if isinstance(node, Table):
+            name = str(getattr(node.array, "dtype", type(node.array))).lower()
+            kind = 0 if "bool" in name else 1 if "int" in name else 2
+        elif isinstance(node, _Element):
+            kind = given[0]
+        elif template.startswith((*_BOOLEAN, *_INTEGER, *_FLOAT)):
+            kind = 0 if template.startswith(_BOOLEAN) else 1 if template.startswith(_INTEGER) else 2
+        elif given:
+            kind = builtins.max(given)
+        else:
+            kind = 1 if template.strip("(-)").isdigit() or template[0] in "bhqk" else 2
+        kinds[id(node)] = kind
+    return kinds[id(root)]
 
 
 q_offset = Expr("q_offset")
@@ -167,7 +216,9 @@ sqrt = _function("sqrt(x)", "sqrt({})", "the square root of x")
 tanh = _function("tanh(x)", "tanh({})", "the hyperbolic tangent of x")
 to_float = _function("to_float(x)", "float({})", "x as a float")
 to_int = _function("to_int(x)", "int({})", "x as an integer, rounded toward zero")
-where = _function("where(condition, a, b)", "({} ? {} : {})", "a if the condition holds, or else b")
+where = _function(
+    "where(condition, a, b)", "where({}, {}, {})", "a if the condition holds, or else b"
+)
 
 
 def clamp(x: Any, min: Any = None, max: Any = None) -> Expr:
@@ -178,7 +229,51 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> Expr:
 
 def _converted(x: Any, dtype: Any) -> Expr:
     name = str(dtype)
-    return Expr("bool({})", x) if "bool" in name else to_int(x) if "int" in name else to_float(x)
+    return _to_bool(x) if "bool" in name else to_int(x) if "int" in name else to_float(x)
+
+
+def _to_bool(x: Any) -> Expr:
+    return Expr("bool({})", x)
+
+
+def _moved(x: Any, *targets: Any, dtype: Any = None, **_: Any) -> Expr:
+    """Each target is a dtype, a device or a value that has both."""
+    for target in (*targets, dtype):
+        name = str(target if isinstance(target, type) else getattr(target, "dtype", target))
+        if any(word in name for word in ("bool", "int", "float")):
+            return _converted(x, name)
+    return _wrapped(x)
+
+
+def _filled(like: Any, fill_value: Any, *, dtype: Any = None, **_: Any) -> Expr:
+    kinds = ("bool", "int", "float")
+    return _converted(fill_value, kinds[_kind(_wrapped(like))] if dtype is None else dtype)
+
+
+def _new_full(like: Any, size: Any, fill_value: Any, dtype: Any = None, **_: Any) -> Expr:
+    if tuple(size):
+        raise InvalidArgument(f"a modifier makes a tensor of size {size}; it can hold only scalars")
+    return _filled(like, fill_value, dtype=dtype)
+
+
+def _truncated(x: Any) -> Expr:
+    return where(_wrapped(x) < 0, ceil(x), floor(x))
+
+
+def _softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Expr:
+    scaled = _wrapped(x) * beta
+    return where(scaled > threshold, x, _log1p(exp(minimum(scaled, threshold))) / beta)
+
+
+def _log1p(x: Any) -> Expr:
+    # Near zero, adding 1 would lose x's low bits.
+    x = to_float(x)
+    return where(abs(x) < 0.03, x * (1 - x * (0.5 - x * (1 / 3 - x * 0.25))), log(1 + x))
+
+
+def _expm1(x: Any) -> Expr:
+    x = to_float(x)
+    return where(abs(x) < 0.03, x * (1 + x * (0.5 + x * (1 / 6 + x / 24))), exp(x) - 1)
 
 
 def _divided(a: Any, b: Any, rounding_mode: str | None = None) -> Expr:
@@ -188,8 +283,8 @@ def _divided(a: Any, b: Any, rounding_mode: str | None = None) -> Expr:
 
 # PyTorch's and NumPy's names.
 _ALIASES: list[tuple[Callable[..., Any], str]] = [
-    (Expr.__add__, "add"),
-    (Expr.__sub__, "sub subtract"),
+    (lambda a, b, alpha=1: _wrapped(a) + (b if alpha == 1 else alpha * _wrapped(b)), "add"),
+    (lambda a, b, alpha=1: _wrapped(a) - (b if alpha == 1 else alpha * _wrapped(b)), "sub subtract"),
     (Expr.__mul__, "mul multiply"),
     (_divided, "div divide truediv true_divide"),
     (Expr.__floordiv__, "floordiv floor_divide"),
@@ -207,15 +302,27 @@ _ALIASES: list[tuple[Callable[..., Any], str]] = [
     (Expr.__ne__, "ne not_equal"),
     (Expr.__neg__, "neg negative"),
     (Expr.__invert__, "invert bitwise_not"),
-    (_operator("({} && {})"), "logical_and"),
-    (_operator("({} || {})"), "logical_or"),
-    (_operator("(!{})"), "logical_not"),
+    (lambda a, b: _to_bool(a) & _to_bool(b), "logical_and"),
+    (lambda a, b: _to_bool(a) | _to_bool(b), "logical_or"),
+    (lambda a, b: _to_bool(a) ^ _to_bool(b), "logical_xor"),
+    (lambda x: ~_to_bool(x), "logical_not"),
     (_operator("pow({}, 2)"), "square"),
-    (_operator("max({}, 0)"), "relu"),
-    (_operator("bool({})"), "bool"),
+    (lambda x, inplace=False: maximum(x, 0), "relu"),
+    (_to_bool, "bool"),
     (to_int, "int long"),
-    (to_float, "float"),
-    (_converted, "to astype"),
+    (to_float, "float double half bfloat16"),
+    (_moved, "to type type_as"),
+    (_converted, "astype"),
+    (_wrapped, "clone contiguous"),
+    (_truncated, "trunc"),
+    (lambda a, b: a - b * _divided(a, b, "trunc"), "fmod"),
+    (lambda x: _moved(to_int(x > 0) - to_int(x < 0), x), "sign"),
+    (lambda x: 1 / x, "reciprocal"),
+    (lambda x: log2(x) * math.log10(2), "log10"),
+    (_log1p, "log1p"),
+    (_expm1, "expm1"),
+    (_softplus, "softplus"),
+    (lambda x, mask, value: where(mask, _filled(x, value), x), "masked_fill"),
     (abs, "abs absolute"),
     (clamp, "clamp clip"),
     (maximum, "max maximum clamp_min"),
@@ -223,8 +330,12 @@ _ALIASES: list[tuple[Callable[..., Any], str]] = [
     (pow, "pow power"),
     (round, "round rint"),
     (lambda x, index: Table(x)[index], "getitem"),
-    (lambda x, shape, dtype=float: _converted(1, dtype), "new_ones"),
-    (lambda x, shape, dtype=float: _converted(0, dtype), "new_zeros"),
+    (lambda x, size, dtype=None, **_: _new_full(x, size, 1, dtype), "new_ones"),
+    (lambda x, size, dtype=None, **_: _new_full(x, size, 0, dtype), "new_zeros"),
+    (_new_full, "new_full"),
+    (lambda x, **options: _filled(x, 1, **options), "ones_like"),
+    (lambda x, **options: _filled(x, 0, **options), "zeros_like"),
+    (_filled, "full_like"),
 ]
 _OWN_NAMES = "ceil cos exp exp2 floor log log2 rsqrt sigmoid sin sqrt tanh where"
 _FOREIGN = {name: function for function, names in _ALIASES for name in names.split()}
@@ -234,7 +345,12 @@ _FOREIGN |= {name: globals()[name] for name in _OWN_NAMES.split()}
 def _foreign(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if name.strip("_") not in _FOREIGN:
         raise InvalidArgument(f"a modifier cannot use {name}; see jitattn.expr for what it can")
-    return _FOREIGN[name.strip("_")](*args, **kwargs)
+    # PyTorch lets these operands be named. They are in the order that its functions take them.
+    named = [kwargs.pop(each) for each in ("condition", "input", "other") if each in kwargs]
+    try:
+        return _FOREIGN[name.strip("_")](*args, *named, **kwargs)
+    except TypeError as error:
+        raise InvalidArgument(f"a modifier cannot use {name} in this way: {error}") from None
 
 
 def _operands_first(root: Expr) -> Iterator[Expr]:

@@ -14,6 +14,7 @@ PARTS = {
     "training": "forward plus backward against PyTorch",
     "matmul": "the tiled matmul against PyTorch",
     "models": "pretrained models against eager attention and SDPA; downloads 2 GB",
+    "activated": "the same models, unedited, while jitattn is activated; downloads 2 GB",
     "scaling": "the share of the FMA peak; two threads; ten times the length, batch or sequences",
     "triton_race": "GPU instruction counts and compile times against Triton's",
     "flash_attention_4": "Hopper instruction counts against FlashAttention-4's; installs 0.4 GB",
@@ -49,7 +50,7 @@ def main() -> None:
         "--match",
         default="",
         metavar="REGEX",
-        help="for flash_attention_4 and serving: only these rows",
+        help="for flash_attention_4, serving and activated: only these rows",
     )
     parser.add_argument(
         "--opcodes", action="store_true", help="for flash_attention_4: print each loop's opcodes"

@@ -12,6 +12,7 @@ import jitattn.transformers
 from benchmarks.timing import interleave, ratio
 
 DECODERS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+BERT, VIT = "google-bert/bert-base-uncased", "google/vit-base-patch16-224"
 TEXTS = [
     "The history of mathematics begins with counting, and",
     "Paris is",
@@ -78,20 +79,29 @@ def speedup(model: Any, call: Callable[[], object], rounds: int) -> float:
     return ratio(sdpa, ours)
 
 
+def decoder_steps(model: Any, length: int) -> tuple[Callable[[], object], Callable[[], object]]:
+    """A prefill of that length, and one step of generation after it."""
+    ids = torch.randint(1000, (1, length))
+    prefill = partial(model, ids, logits_to_keep=1)
+    cache = prefill().past_key_values
+
+    def decode() -> None:
+        model(ids[:, :1], past_key_values=cache)
+        cache.crop(-1)
+
+    return prefill, decode
+
+
+def longest(model: Any) -> int:
+    return int(min(4096, model.config.max_position_embeddings - 24))
+
+
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def race(name: str) -> None:
     model = load(transformers.AutoModelForCausalLM, name, "sdpa")
-    for length in (16, min(4096, model.config.max_position_embeddings - 24)):
-        ids = torch.randint(1000, (1, length))
-        prefill = partial(model, ids, logits_to_keep=1)
-        cache = prefill().past_key_values
-
-        def decode(cache: Any = cache, ids: Any = ids) -> None:
-            for _ in range(4):
-                model(ids[:, :1], past_key_values=cache)
-            cache.crop(-4)
-
-        ratios = speedup(model, prefill, 41 if length < 100 else 7), speedup(model, decode, 31)
+    for length in (16, longest(model)):
+        prefill, decode = decoder_steps(model, length)
+        ratios = speedup(model, prefill, 41 if length < 100 else 7), speedup(model, decode, 121)
         print("  {} tokens, over SDPA: prefill {:.2f}x, generation {:.2f}x".format(length, *ratios))
 
 
@@ -100,11 +110,10 @@ def main(_: argparse.Namespace) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
-    bert, vit = "google-bert/bert-base-uncased", "google/vit-base-patch16-224"
-    compare(transformers.AutoModelForMaskedLM, bert, padded(bert, "right"))
+    compare(transformers.AutoModelForMaskedLM, BERT, padded(BERT, "right"))
     compare(
         transformers.AutoModelForImageClassification,
-        vit,
+        VIT,
         {"pixel_values": torch.randn(2, 3, 224, 224)},
     )
     for name in DECODERS:

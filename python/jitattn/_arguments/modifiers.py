@@ -26,8 +26,9 @@ def _text(name: str, text: Any) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _traced(name: str, function: Any, tables: dict[str, Any]) -> str:
-    inputs = [expr.Expr(each) for each in _INPUTS[name]]
+def traced(name: str, function: Any, tables: dict[str, Any], device: Any = "cpu") -> str:
+    """The function as an expression. The tables that it reads are added to `tables`."""
+    inputs = [expr._Input(each, device) for each in _INPUTS[name]]
     try:
         result = function(*inputs)
     except TypeError:
@@ -36,6 +37,10 @@ def _traced(name: str, function: Any, tables: dict[str, Any]) -> str:
         except TypeError:
             raise InvalidArgument(f"{name} must take ({', '.join(_INPUTS[name])})") from None
         raise
+    except AttributeError as error:
+        if "a traced value" not in str(error):
+            raise
+        raise InvalidArgument(f"in {name}, {error}; see jitattn.expr for what it has") from error
     if result is None:
         raise InvalidArgument(f"{name} returned None")
     return expr.text_of(result, tables)
@@ -66,7 +71,7 @@ def resolve(options: Mapping[str, Any]) -> tuple[Any, ...]:
         elif isinstance(modifier, DeviceCode):
             texts += [None, _text(name, modifier.body)]
         elif callable(modifier):
-            texts += [_traced(name, modifier, tables), None]
+            texts += [traced(name, modifier, tables), None]
         else:
             texts += [_text(name, modifier), None]
     return *texts, {name: _value(value) for name, value in tables.items()}

@@ -1,0 +1,125 @@
+"""MultiheadAttention's fast path, which TransformerEncoderLayer's also calls.
+
+Their other path calls scaled_dot_product_attention, unless it is asked for the weights.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, multi_head_attention_forward
+
+from jitattn._activation import calls, compiled, counts
+from jitattn._pytorch import dispatch
+
+_NEEDS_WEIGHTS = "MultiheadAttention with need_weights=True"
+_PADDING_MASK = 1
+# Python has assigned no purpose to these.
+_MONITORING_IDS = (4, 3)
+
+
+def _kept_keys(mask: Tensor, mask_type: int | None) -> Tensor:
+    """As in PyTorch's fast path, anything but zero hides a key."""
+    compact = mask[tuple(slice(None if stride else 1) for stride in mask.stride())]
+    return (compact[:, None, None] if mask_type == _PADDING_MASK else compact) == 0
+
+
+def _why_not(x: Tensor, width: int, heads: int, mask: Any, mask_type: int | None) -> str | None:
+    if x.dim() != 3 or x.size(-1) != width or heads <= 0 or width % heads:
+        return "invalid arguments"
+    if mask is not None:
+        if x.is_nested or mask.device != x.device:
+            return "invalid arguments"
+        batch, length, _ = x.shape
+        shapes = {0: (length, length), 1: (batch, length), 2: (batch, heads, length, length)}
+        if mask.shape != shapes.get(-1 if mask_type is None else mask_type):
+            return "invalid arguments"
+    if x.numel() == 0:
+        return "empty tensors"
+    values = x.values() if x.is_nested else x
+    return calls.why_not_tensors(values, values, values) or calls.why_not_head_dims(width // heads)
+
+
+def _padded(x: Tensor, heads: int, weights: Any, mask: Any, mask_type: int | None) -> Tensor:
+    batch, length, width = x.shape
+    q, k, v = linear(x, *weights[:2]).view(batch, length, 3, heads, -1).permute(2, 0, 3, 1, 4)
+    options = {} if mask is None else {"mask": _kept_keys(mask, mask_type)}
+    out = dispatch.attention(q, k, v, False, options)
+    return linear(out.transpose(1, 2).reshape(batch, length, width), *weights[2:])
+
+
+def _nested(x: Tensor, heads: int, weights: Any) -> Tensor:
+    x = x.contiguous()
+    sizes = x._nested_tensor_size()
+    tokens = x.values()[: x.numel()].view(-1, x.size(-1))
+    q, k, v = linear(tokens, *weights[:2]).view(len(tokens), 3, heads, -1).unbind(1)
+    lengths = sizes[:, 0]
+    offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).to(x.device)
+    options = dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k"), offsets)
+    options |= dict.fromkeys(("max_seqlen_q", "max_seqlen_k"), int(lengths.max()))
+    out = linear(dispatch.attention(q, k, v, False, options).flatten(1), *weights[2:])
+    return torch._nested_view_from_buffer(
+        out.view(-1), sizes, x._nested_tensor_strides(), x._nested_tensor_storage_offsets()
+    )
+
+
+def _kernel_for(original: Callable[..., Any]) -> Callable[..., Any]:
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        # The dispatcher drops trailing arguments that have their defaults.
+        given = *arguments, *(None, True, True, None)[len(arguments) - 9 :]
+        x, key, value, width, heads, *weights, mask, need_weights, _, mask_type = given
+        if need_weights:
+            reason: str | None = _NEEDS_WEIGHTS
+        elif x is not key or x is not value:
+            reason = "MultiheadAttention's fast path with separate keys"
+        else:
+            reason = _why_not(x, width, heads, mask, mask_type)
+        if reason is not None:
+            calls.leave(reason, x)
+            return original(keys, *arguments)
+        if x.is_nested:
+            out = _nested(x, heads, weights)
+        else:
+            out = _padded(x, heads, weights, mask, mask_type)
+        counts.taken += 1
+        return out, None
+
+    return kernel
+
+
+def _count_call_for_weights(*_: Any) -> None:
+    arguments = sys._getframe(1).f_locals
+    if arguments["need_weights"]:
+        calls.leave(_NEEDS_WEIGHTS, arguments["query"])
+
+
+@contextmanager
+def counting_calls_for_weights() -> Iterator[None]:
+    """They reach no attention operator, so the function that they do reach is watched."""
+    monitoring, code = sys.monitoring, multi_head_attention_forward.__code__
+    tool = next((each for each in _MONITORING_IDS if monitoring.get_tool(each) is None), None)
+    if tool is None:
+        yield
+        return
+    compiled.hide_from_dynamo(_count_call_for_weights)
+    monitoring.use_tool_id(tool, "jitattn")
+    monitoring.register_callback(tool, monitoring.events.PY_START, _count_call_for_weights)
+    monitoring.set_local_events(tool, code, monitoring.events.PY_START)
+    try:
+        yield
+    finally:
+        monitoring.set_local_events(tool, code, 0)
+        monitoring.register_callback(tool, monitoring.events.PY_START, None)
+        monitoring.free_tool_id(tool)
+
+
+KERNELS = [
+    (
+        torch.ops.aten._native_multi_head_attention.default,
+        ("CPU", "CUDA", "NestedTensorCPU", "NestedTensorCUDA"),
+        _kernel_for,
+    )
+]

@@ -1,0 +1,180 @@
+"""scaled_dot_product_attention. Its composite kernel serves every device, mode and compiler."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet, _get_flash_sdp_enabled
+from torch.autograd import forward_ad
+
+from jitattn._activation import calls, checkpoints, counts, gradients
+from jitattn._core import attention_for_torch
+from jitattn._errors import InvalidArgument
+from jitattn._pytorch import sdpa
+
+
+def _plain_keys() -> dict[int, bool]:
+    """For each set of keys that no mode or wrapper has added to, whether autograd is among them."""
+    sets = {}
+    for device, autograd in (
+        (DispatchKey.CPU, DispatchKey.AutogradCPU),
+        (DispatchKey.CUDA, DispatchKey.AutogradCUDA),
+    ):
+        sets[DispatchKeySet(device).raw_repr()] = False
+        sets[(DispatchKeySet(device) | DispatchKeySet(autograd)).raw_repr()] = True
+    return sets
+
+
+_PLAIN_KEYS = _plain_keys()
+
+
+def _broadcasts(shape: Any, onto: Any) -> bool:
+    pairs = zip(reversed(shape), reversed(onto), strict=False)
+    return len(shape) <= len(onto) and all(n == whole or n == 1 for n, whole in pairs)
+
+
+def _shape_of_scores(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> tuple[int, ...] | None:
+    """None if PyTorch would raise an error."""
+    tensors = q, k, v
+    if min(x.dim() for x in tensors) < (3 if grouped else 2):
+        return None
+    if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        return None
+    leads = [x.shape[:-2] for x in tensors]
+    if grouped:
+        if any(x.shape[-3] == 0 or q.shape[-3] % x.shape[-3] for x in tensors):
+            return None
+        leads = [(*lead[:-1], q.shape[-3]) for lead in leads]
+    if not leads[0] == leads[1] == leads[2]:
+        try:
+            torch.broadcast_shapes(*leads)
+        except RuntimeError:
+            return None
+        leads[0] = torch.broadcast_shapes(*leads[:2])
+    return *leads[0], q.shape[-2], k.shape[-2]
+
+
+def _why_not(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, causal: bool, grouped: bool
+) -> str | None:
+    if reason := calls.why_not_tensors(q, k, v, *(() if mask is None else (mask,))):
+        return reason
+    backends = torch.backends.cuda
+    if not (
+        backends.flash_sdp_enabled()
+        or backends.mem_efficient_sdp_enabled()
+        or backends.cudnn_sdp_enabled()
+    ):
+        return "sdpa_kernel allows no fused kernel"
+    scores = _shape_of_scores(q, k, v, grouped)
+    if scores is None or not 0 <= p <= 1:
+        return "invalid arguments"
+    if mask is not None:
+        if mask.dtype not in (torch.bool, torch.float32, q.dtype):
+            return "invalid arguments"
+        if not _broadcasts(mask.shape, scores):
+            return "invalid arguments"
+        # Some of PyTorch's kernels take each of these, and some refuse it.
+        if causal or mask.dim() < 2:
+            return "attn_mask with is_causal" if causal else "attn_mask of under two dims"
+    if any(x.numel() == 0 for x in (q, k, v)):
+        return "empty tensors"
+    return calls.why_not_head_dims(q.shape[-1], v.shape[-1])
+
+
+def _suits_fused_kernel(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> bool:
+    """PyTorch's on a CPU, which lays its result out as q."""
+    return (
+        all(x.dim() == 4 and x.stride(3) == 1 for x in (q, k, v))
+        and all(x.shape[0] == q.shape[0] and x.shape[3] == q.shape[3] for x in (k, v))
+        and (mask is None or (mask.dim() in (2, 4) and not mask.requires_grad))
+    )
+
+
+def _laid_out_as_pytorch_would(out: Tensor, q: Tensor, fused: bool) -> Tensor:
+    """A caller may take a view that only those strides allow."""
+    if not fused:
+        return out if q.is_cuda and q.dim() == 4 else out.contiguous()
+    if q.stride(0) >= q.stride(2) or q.shape[0] == 1 or q.shape[2] == 1:
+        return out
+    order = [*sorted(range(3), key=q.stride, reverse=True), 3]
+    return out.permute(order).contiguous().permute([order.index(dim) for dim in range(4)])
+
+
+def _kernel_for(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def kernel(
+        keys: Any,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None = None,
+        dropout_p: float = 0.0,
+        causal: bool = False,
+        *,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Tensor:
+        # Between a model's layers these lines are out of cache, so plain inference runs few.
+        has_autograd = _PLAIN_KEYS.get(keys.raw_repr())
+        if (
+            has_autograd is not None
+            and not dropout_p
+            and not (has_autograd and (torch.is_grad_enabled() or forward_ad._current_level >= 0))
+            and _get_flash_sdp_enabled()
+            and (dtype := q.dtype) is k.dtype is v.dtype
+            and dtype in calls.DTYPES
+            and len(shape := q.shape) == len(kv_shape := k.shape) == 4
+            and 0 not in kv_shape
+            and (enable_gqa or shape[1] == kv_shape[1])
+            and q.stride(3) == 1
+            and (
+                mask is None
+                or (
+                    not causal
+                    and mask.dim() in (2, 4)
+                    and mask.dtype in (torch.bool, dtype)
+                    and _broadcasts(mask.shape, (*shape[:3], kv_shape[2]))
+                )
+            )
+        ):
+            options: dict[str, Any] = {"scale": scale}
+            if causal:
+                options["causal"] = "top_left"
+            elif mask is not None:
+                options["mask" if mask.dtype is torch.bool else "bias"] = mask
+            if v.shape == kv_shape:
+                try:
+                    out = attention_for_torch(q, k, v, options, torch.empty_like(q))
+                except InvalidArgument:
+                    pass
+                else:
+                    counts.taken += 1
+                    return out
+
+        reason = _why_not(q, k, v, mask, dropout_p, causal, enable_gqa)
+        if reason is None:
+            checkpoints.recompute_activated()
+            try:
+                out = sdpa.computed_by(
+                    gradients.attention, q, k, v, mask, dropout_p, causal, scale, enable_gqa
+                )
+            except InvalidArgument:
+                reason = "arguments that jitattn refuses"
+            else:
+                fused = not dropout_p and _suits_fused_kernel(q, k, v, mask)
+                return _laid_out_as_pytorch_would(out, q, fused)
+        calls.leave(reason, q)
+        return original(keys, q, k, v, mask, dropout_p, causal, scale=scale, enable_gqa=enable_gqa)
+
+    return kernel
+
+
+KERNELS = [
+    (
+        torch.ops.aten.scaled_dot_product_attention.default,
+        # vmap has a copy of the composite kernel.
+        ("CompositeImplicitAutograd", "FuncTorchVmapMode"),
+        _kernel_for,
+    )
+]

@@ -1,0 +1,1 @@
+"""What FlexAttention needs beyond jitattn's own modifiers."""

@@ -1,0 +1,69 @@
+"""FlexAttention as calls of jitattn's operator, whose modifiers are text and tables."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import jitattn.torch
+from jitattn._arguments import modifiers
+from jitattn._errors import InvalidArgument
+from jitattn._flex import block_masks, table_gradients
+from jitattn.expr import Table
+
+_NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)
+# The LSE of scores this much larger is their maximum, to the last bit or to within 1e-8.
+_SHARPENING = 2.0**32
+
+
+def _as_tensor(value: Any, device: torch.device) -> Tensor:
+    value = value.array if isinstance(value, Table) else value
+    if isinstance(value, int | torch.SymInt):
+        return torch.full((), value, dtype=torch.int64, device=device)
+    if isinstance(value, float | torch.SymFloat):
+        return torch.full((), value, dtype=torch.float32, device=device)
+    if not isinstance(value, Tensor):
+        return torch.as_tensor(value, device=device)
+    if value.device != device and value.dim() > 0:
+        raise InvalidArgument(
+            f"a modifier reads a tensor on {value.device}, but query is on {device}; move it there"
+        )
+    return value.to(device, torch.int32 if value.dtype in _NARROW_INTEGERS else value.dtype)
+
+
+def _max_scores(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
+    *definitions, result = options.get("score_mod", "score").split("; ")
+    sharp = options | {"score_mod": "; ".join([*definitions, f"{result} * {_SHARPENING}"])}
+    q, k, v = (x.detach() for x in (q, k, v[..., :1]))
+    return jitattn.torch.attention(q, k, v, return_lse=True, **sharp)[1] / _SHARPENING
+
+
+def run(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    score_mod: Any,
+    mask: tuple[Any, ...] | None,
+    scale: float | None,
+    *,
+    max_scores: bool,
+) -> tuple[Tensor, ...]:
+    """Gives out, the LSE and, if asked, each row's greatest score. `mask` is a mask's contents."""
+    captured: dict[str, Any] = {}
+    texts = {}
+    if score_mod is not None:
+        texts["score_mod"] = modifiers.traced("score_mod", score_mod, captured, q.device)
+    in_scores = list(captured)
+    if mask is not None:
+        mask_mod = block_masks.modifier(q, k, *mask)
+        texts["mask_mod"] = modifiers.traced("mask_mod", mask_mod, captured, q.device)
+    texts = {name: text for name, text in texts.items() if text not in ("score", "bool((1))")}
+
+    tables = {name: _as_tensor(value, q.device) for name, value in captured.items()}
+    options = {"scale": scale, "tables": {name: x.detach() for name, x in tables.items()}, **texts}
+    q, k, v = jitattn.torch._autocast([q, k, v])
+    out, lse = jitattn.torch.attention(q, k, v, return_lse=True, **options)
+    learned = {name: tables[name] for name in in_scores if tables[name].requires_grad}
+    if learned and torch.is_grad_enabled():
+        out, lse = table_gradients.recorded(out, lse, q, k, v, options, learned)
+    return (out, lse, _max_scores(q, k, v, options)) if max_scores else (out, lse)

@@ -1,0 +1,176 @@
+"""jitattn.flex_attention against float64. tests/outside has every documented variant."""
+
+import inspect
+import math
+
+import pytest
+import torch
+from reference import flex as reference
+from reference.flex import VARIANTS, B, H, S, assert_matches, causal, inputs
+from torch.nn.attention import flex_attention as theirs
+from torch.nn.functional import softplus
+
+import jitattn
+from jitattn import flex_attention as flex
+from jitattn._flex import block_masks, table_gradients
+from jitattn.flex_attention import AuxRequest, BlockMask, create_block_mask, flex_attention
+
+
+@pytest.fixture(autouse=True)
+def small_steps(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(table_gradients, "_SCORES_AT_ONCE", 50_000)
+    monkeypatch.setattr(block_masks, "_SCORES_AT_ONCE", 10_000)
+
+
+def compiled(function, **options):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, backend="aot_eager", **options)
+
+
+@pytest.mark.parametrize("name", ["flex_attention", "create_block_mask"])
+def test_the_signatures_are_pytorchs(name):
+    ours, expected = (
+        [(x.name, x.kind, x.default) for x in inspect.signature(getattr(m, name)).parameters.values()]
+        for m in (flex, theirs)
+    )
+    assert ours == expected
+    assert set(theirs.__all__) <= set(flex.__all__)
+    assert flex._score_mod_signature is theirs._score_mod_signature
+
+
+@pytest.mark.parametrize("name", ["prefix_lm", "learned_buckets", "learned_temperature_and_gate"])
+def test_a_sample_of_variants(name):
+    assert_matches(flex_attention, inputs(), *VARIANTS[name](theirs))
+
+
+def test_a_learned_bias_trains_compiled_and_with_grouped_heads():
+    options, learned = VARIANTS["learned_relative_bias"](flex)
+    options |= {"enable_gqa": True, "kernel_options": {"BLOCK_M": 64}}
+    assert_matches(compiled(flex_attention), inputs(kv_heads=2), options, learned)
+
+
+def test_changing_numbers_and_lengths_compile_no_more_graphs():
+    def attend(q, k, offset, gain):
+        def shifted(score, b, h, q_idx, kv_idx):
+            return torch.where(kv_idx <= q_idx + offset, score * gain, -math.inf)
+
+        return flex_attention(q, k, k, shifted)
+
+    function = compiled(attend, dynamic=True)
+    for step in range(3):
+        q, k = torch.randn(1, 2, 3 + step, 16), torch.randn(1, 2, 40 + step, 16)
+        with torch._dynamo.config.patch(error_on_recompile=step > 0):
+            out = function(q, k, 20 + step, 0.5 + step)
+        kept = torch.ones(3 + step, 40 + step, dtype=torch.bool).tril(20 + step)
+        expected = torch.nn.functional.scaled_dot_product_attention(
+            q, k, k, kept, scale=(0.5 + step) / 4
+        )
+        torch.testing.assert_close(out, expected)
+
+
+def test_a_tables_gradient_takes_the_same_memory_for_each_row_at_any_length(monkeypatch):
+    sizes, backward = [], jitattn.attention_backward
+
+    def watched(*arguments, bias=None, **options):
+        sizes.extend([] if bias is None else [bias.numel()])
+        return backward(*arguments, bias=bias, **options)
+
+    monkeypatch.setattr(jitattn, "attention_backward", watched)
+    table = torch.randn(H, 2000, requires_grad=True)
+    q = torch.randn(B, H, 1000, 16)
+    flex_attention(q, q, q, lambda s, b, h, i, j: s + table[h, j - i]).sum().backward()
+    # The batch is summed in the kernel.
+    assert (max(sizes), sum(sizes)) == (H * 32 * 1000, H * 1000 * 1000)
+
+
+def test_a_hidden_score_with_no_derivative_leaves_a_tables_gradient_finite():
+    decay = torch.rand(H, requires_grad=True)
+    options = {
+        "score_mod": lambda s, b, h, i, j: s - decay[h] * torch.log(1.0 + i - j),
+        "block_mask": create_block_mask(causal, None, None, S, S, "cpu"),
+    }
+    safe = {"score_mod": lambda s, b, h, i, j: s - decay[h] * torch.log(1.0 + (i - j).abs())}
+    assert_matches(flex_attention, inputs(), options, [decay], options | safe)
+
+
+def test_the_operations_that_are_built_from_others():
+    weight = torch.randn(S, requires_grad=True)
+
+    def changed(score, b, h, q_idx, kv_idx):
+        w, gap = weight[kv_idx], q_idx - kv_idx
+        x = softplus(w) + torch.log1p(w.abs() / 20) + torch.expm1(w / 20) + w.sign() * w.trunc()
+        x = torch.add(x, torch.fmod(gap, 7) * w, alpha=0.1) + torch.log10(w.square() + 1)
+        x = x.where(torch.logical_xor(gap > 3, h == 1), (w**2 + 1).reciprocal())
+        x = x.masked_fill(torch.logical_not(gap >> 2), 0.5) * torch.ones_like(w).to("cpu")
+        return score + x.type_as(score) + torch.tensor(0.25, device=score.device) * (gap % 3)
+
+    assert_matches(flex_attention, inputs(1, 2, 2), {"score_mod": changed}, [weight])
+
+
+@pytest.mark.parametrize(("batch", "options"), [(B, {}), (None, {"separate_full_blocks": False})])
+def test_a_mask_that_is_built_in_stripes_is_pytorchs(batch, options):
+    def mask_mod(b, h, q_idx, kv_idx):
+        return (kv_idx <= q_idx + 50 * b) & (q_idx - kv_idx < 100)
+
+    ours, expected = (
+        m.create_block_mask(mask_mod, batch, None, S, 300, "cpu", (32, 16), **options)
+        for m in (flex, theirs)
+    )
+    for found, right in zip(ours.as_tuple(), expected.as_tuple(), strict=True):
+        assert torch.equal(found, right) if isinstance(right, torch.Tensor) else found == right
+
+
+def test_the_blocks_decide_and_only_partial_ones_ask_mask_mod():
+    def lists(*rows):
+        return [torch.tensor([[x]], dtype=torch.int32) for x in ([1, 1], rows)]
+
+    mask = BlockMask.from_kv_blocks(
+        *lists([0, 1, 2], [2, 0, 1]), *lists([2, 0, 1], [1, 0, 2]), 32, causal
+    )
+    kept = torch.zeros(64, 96, dtype=torch.bool)
+    kept[:32, :32], kept[:32, 64:], kept[32:, 32:64] = kept[:32, :32].logical_not().tril(), 1, 1
+    q, k = torch.randn(2, 2, 64, 16), torch.randn(1, 2, 96, 16)
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, k, kept)
+    torch.testing.assert_close(flex_attention(q, k, k, block_mask=mask), expected)
+
+
+def test_auxiliary_outputs():
+    options, _ = VARIANTS["softcap"](flex)
+    q, k, v = inputs()
+    _, aux = flex_attention(q, k, v, **options, return_aux=AuxRequest(lse=True, max_scores=True))
+    scores = reference.scores_of(q, k, **options).float()
+    torch.testing.assert_close(tuple(aux), (scores.logsumexp(-1), scores.amax(-1)))
+    assert not aux.max_scores.requires_grad
+    assert flex_attention(q, k, v, **options, return_aux=AuxRequest())[1] == (None, None)
+
+
+X = torch.randn(1, 4, 8, 16)
+MASK = theirs.create_block_mask(causal, None, None, 8, 8, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("tensors", "options", "words"),
+    [
+        ([X[0]] * 3, {}, "query has 3 dims"),
+        ([X.double()] * 3, {}, "q"),
+        ([X, X[:, :2], X[:, :2]], {}, "set enable_gqa"),
+        ([X[:, :, :4], X, X], {"block_mask": MASK}, "is for 8 queries and 8 keys"),
+        ([X] * 3, {"block_mask": X > 0}, "use create_block_mask"),
+        ([X] * 3, {"block_mask": MASK.to("meta")}, "block_mask is on meta"),
+        ([X] * 3, {"return_lse": True, "return_aux": AuxRequest()}, "not both"),
+        ([X] * 3, {"score_mod": causal}, "score_mod must take"),
+        ([X] * 3, {"score_mod": lambda s, *_: torch.erf(s)}, "cannot use erf"),
+        ([X] * 3, {"score_mod": lambda s, *_: s.cumsum(0)}, "no attribute 'cumsum'"),
+        ([X] * 3, {"score_mod": lambda s, *_: s if s > 0 else 0}, "cannot branch"),
+        ([X] * 3, {"score_mod": lambda s, b, h, q, kv: s + X[b, h, q]}, "takes 4 indices"),
+    ],
+)
+def test_what_it_cannot_express_is_a_clear_error(tensors, options, words):
+    with pytest.raises(jitattn.InvalidArgument, match=words):
+        flex_attention(*tensors, **options)
+
+
+def test_compiled_code_gives_that_error_too():
+    with pytest.raises(Exception, match="a modifier cannot use erf"):
+        compiled(flex_attention)(X, X, X, lambda s, b, h, q, kv: torch.erf(s))
