@@ -63,9 +63,15 @@ def test_values_and_gradients(dtype, noncontiguous):
         is_empty = any(x.numel() == 0 for x in (sample.input, *sample.args))
         assert routing()["left"] == ({"empty tensors": 1} if is_empty else {})
         assert routing()["taken"] == (not is_empty)
-        # The samples have scores in the hundreds, so each error is judged against the operands.
+        if dtype == torch.float32:
+            # OpInfo's own tolerance for this operator, taken of each array's largest element.
+            for ours, right in zip(found, expected, strict=True):
+                largest = right.abs().max().item() if right.numel() else 0
+                torch.testing.assert_close(ours, right, rtol=0, atol=5e-5 + 5e-6 * largest)
+            continue
+        # Where one key has nearly all the weight, dQ and dK hold the rounding of a 16-bit output.
         size = max(x.abs().max().item() for x in expected if x.numel())
         for ours, peer, right in zip(found, theirs, expected, strict=True):
             allowed = 3 * (peer - right).abs().max().item() if right.numel() else 0
-            allowed += 8 * torch.finfo(dtype).eps * size
+            allowed += 4 * torch.finfo(dtype).eps * size
             torch.testing.assert_close(ours, right, rtol=0, atol=allowed)

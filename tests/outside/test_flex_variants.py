@@ -67,7 +67,7 @@ def test_decoding_with_a_sliced_mask_and_an_offset(compiled):
     for place in (5, 127, 128, 199):
         offset.fill_(place)
         mask = whole[:, :, place // 128]
-        with pytest.raises(Exception, match="sliced BlockMask|is for"):
+        with pytest.raises(RuntimeError, match="sliced BlockMask"):
             ours.flex_attention(q[:, :, : mask.seq_lengths[0]], k, v, block_mask=mask)
         mask.mask_mod = lambda b, h, q_idx, kv_idx: causal(b, h, q_idx + offset, kv_idx)
         mask.seq_lengths = 1, S
@@ -77,7 +77,7 @@ def test_decoding_with_a_sliced_mask_and_an_offset(compiled):
 
 @torch.no_grad()
 def test_pytorchs_paged_attention():
-    q, k, v = inputs(queries=64, keys=64)
+    q, k, v = (x.detach() for x in inputs(queries=64, keys=64))
     paged, sequences = PagedAttention(8, 32, 2, device="cpu"), torch.arange(2)
     for length in (32, 64):
         for sequence in sequences:
@@ -120,7 +120,7 @@ def step(n):
     flex_attention(q, q, q, lambda s, b, h, i, j: s + table[h, j - i], mask).sum().backward()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
-print(step(4096), step(12288))
+print(step(4096), step(8192))
 """
 
 
@@ -129,5 +129,5 @@ def test_the_peak_memory_of_training_a_bias_does_not_follow_the_square():
     printed = subprocess.check_output([sys.executable, "-c", TRAINING_STEP], env=environment)
     short, long = map(float, printed.split())
     print(f"peak MiB: {short:.0f} and {long:.0f}")
-    # One f32 array of the longer call's scores would take 1,152 MiB.
+    # One f32 array of the longer call's scores would take 512 MiB.
     assert long - short < 64

@@ -7,11 +7,21 @@ that should get gradients.
 import math
 
 import torch
-from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch.nn.attention import flex_attention as theirs
 
 B, H, S, D = 2, 4, 200, 16
 VARIANTS = {}
+
+
+class _Indexing(torch.overrides.TorchFunctionMode):
+    """Under vmap, Python's indexing would ask a scalar index for its value."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is not torch.Tensor.__getitem__:
+            return function(*args, **kwargs or {})
+        indices = args[1] if isinstance(args[1], tuple) else (args[1],)
+        table = args[0].double() if args[0].is_floating_point() else args[0]
+        return torch.ops.aten.index(table, [torch.as_tensor(index) for index in indices])
 
 
 def inputs(batch=B, heads=H, kv_heads=H, queries=S, keys=S):
@@ -23,7 +33,7 @@ def scores_of(q, k, score_mod=None, block_mask=None, scale=None, **_):
     k = k.double().repeat_interleave(q.shape[1] // k.shape[1], 1)
     scores = q.double() @ k.mT * (scale or q.shape[-1] ** -0.5)
     if score_mod is not None:
-        with TransformGetItemToIndex():
+        with _Indexing():
             places = [torch.arange(n) for n in scores.shape]
             scores = theirs._vmap_for_bhqkv(score_mod, prefix=(0,))(scores, *places).double()
     if block_mask is not None:
@@ -101,7 +111,7 @@ def softcap(flex):
     def capped(score, b, h, q_idx, kv_idx):
         score = score / 2
         score = torch.tanh(score)
-        score *= 2
+        score = score * 2
         return score
 
     return {"score_mod": capped, "scale": 0.5}, []

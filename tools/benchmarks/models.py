@@ -86,7 +86,7 @@ def decoder_steps(model: Any, length: int) -> tuple[Callable[[], object], Callab
     cache = prefill().past_key_values
 
     def decode() -> None:
-        model(ids[:, :1], past_key_values=cache)
+        model(ids[:, :1], cache=cache)
         cache.crop(-1)
 
     return prefill, decode

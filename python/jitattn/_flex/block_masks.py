@@ -9,7 +9,7 @@ from torch.nn.attention import flex_attention as theirs
 
 from jitattn import expr
 
-_SCORES_AT_ONCE = 1 << 24
+_SCORES_AT_ONCE = 1 << 22
 _LISTS = ("kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices")
 # The size of the blocks of a mask that stands for no mask, and that fits any lengths.
 UNLIMITED = 1 << 30

@@ -151,7 +151,7 @@ class Evaluation:
         values = table[tuple(clamped)]
         if values.dtype != torch.bool:
             values = values.float() if values.is_floating_point() else values.long()
-        if not inside.all():
+        if not (inside.is_cpu and inside.all()):  # A GPU would have to be waited for.
             values = values.where(inside, values.new_zeros(()))
             places = places.where(inside, table.numel())
         return self._read(name, places, values)

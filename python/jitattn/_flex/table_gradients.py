@@ -38,6 +38,14 @@ def _scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     return (grouped @ k.float().mT).reshape(*q.shape[:3], -1) * factor
 
 
+def _nonzero_columns(x: Tensor) -> slice | None:
+    """The span of keys that a mask leaves to these rows. A GPU would have to be waited for."""
+    if not x.is_cpu:
+        return slice(None)
+    found = x.flatten(0, 2).any(0).nonzero()
+    return slice(int(found[0]), int(found[-1]) + 1) if len(found) else None
+
+
 class _Sums:
     """The gradients so far. Each has one more element, for the reads that were out of range."""
 
@@ -115,13 +123,17 @@ def _table_gradients(
                 follow_torch=True,
                 **_for_rows_from(first, q_offset, options),
             )
+            columns = _nonzero_columns(d_result) if varies[3] else slice(None)
+            if columns is None:
+                continue
+            some[3], d_result = some[3][columns], d_result[..., columns]
             inputs = {
                 name: x.view([-1 if other == name else 1 for other in _INDICES])
                 for name, x in zip(_INDICES, some, strict=True)
             }
             inputs["q_offset"] = torch.full((), q_offset, device=q.device)
             if "score" in sums.names:
-                inputs["score"] = _scores(q[rows], k, options.get("scale"))
+                inputs["score"] = _scores(q[rows], k[:, :, columns], options.get("scale"))
             sums.add(inputs, d_result)
     return sums.gradients()
 
