@@ -58,7 +58,6 @@ class Expr:
     __truediv__, __rtruediv__ = _both_ways("(float({}) / {})")
     __floordiv__, __rfloordiv__ = _both_ways("floor_div({}, {})")
     __mod__, __rmod__ = _both_ways("mod({}, {})")
-    __pow__, __rpow__ = _both_ways("pow({}, {})")
     __and__, __rand__ = _both_ways("({} & {})")
     __or__, __ror__ = _both_ways("({} | {})")
     __xor__, __rxor__ = _both_ways("({} ^ {})")
@@ -78,6 +77,12 @@ class Expr:
     __round__ = _operator("round({})")
     __index__ = __float__ = __array__ = __iter__ = _needs_a_value
 
+    def __pow__(self, exponent: Any) -> "Expr":
+        return _power(self, exponent)
+
+    def __rpow__(self, base: Any) -> "Expr":
+        return _power(base, self)
+
     def __bool__(self) -> NoReturn:
         raise InvalidArgument(
             "Python cannot branch on a traced value; use jitattn.expr.where(condition, a, b) for "
@@ -88,7 +93,7 @@ class Expr:
     @property
     def dtype(self) -> Any:
         """PyTorch's name for the type that a kernel holds this in."""
-        return getattr(sys.modules["torch"], ("bool", "int64", "float32")[_kind(self)])
+        return getattr(sys.modules.get("torch"), ("bool", "int64", "float32")[_kind(self)])
 
     @property
     def device(self) -> Any:
@@ -256,6 +261,14 @@ def _new_full(like: Any, size: Any, fill_value: Any, dtype: Any = None, **_: Any
     return _filled(like, fill_value, dtype=dtype)
 
 
+def _power(base: Any, exponent: Any) -> Expr:
+    """A power of integers is whole, so that a mask such as `kv % 3 ** h == 0` is exact."""
+    result = pow(base, exponent)
+    if not isinstance(exponent, Expr) or _kind(result) == 2:
+        return result
+    return where(exponent < 0, result, round(result))
+
+
 def _truncated(x: Any) -> Expr:
     return where(_wrapped(x) < 0, ceil(x), floor(x))
 
@@ -284,7 +297,10 @@ def _divided(a: Any, b: Any, rounding_mode: str | None = None) -> Expr:
 # PyTorch's and NumPy's names.
 _ALIASES: list[tuple[Callable[..., Any], str]] = [
     (lambda a, b, alpha=1: _wrapped(a) + (b if alpha == 1 else alpha * _wrapped(b)), "add"),
-    (lambda a, b, alpha=1: _wrapped(a) - (b if alpha == 1 else alpha * _wrapped(b)), "sub subtract"),
+    (
+        lambda a, b, alpha=1: _wrapped(a) - (b if alpha == 1 else alpha * _wrapped(b)),
+        "sub subtract",
+    ),
     (Expr.__mul__, "mul multiply"),
     (_divided, "div divide truediv true_divide"),
     (Expr.__floordiv__, "floordiv floor_divide"),
@@ -311,7 +327,7 @@ _ALIASES: list[tuple[Callable[..., Any], str]] = [
     (_to_bool, "bool"),
     (to_int, "int long"),
     (to_float, "float double half bfloat16"),
-    (_moved, "to type type_as"),
+    (_moved, "to type_as"),
     (_converted, "astype"),
     (_wrapped, "clone contiguous"),
     (_truncated, "trunc"),
@@ -327,7 +343,7 @@ _ALIASES: list[tuple[Callable[..., Any], str]] = [
     (clamp, "clamp clip"),
     (maximum, "max maximum clamp_min"),
     (minimum, "min minimum clamp_max"),
-    (pow, "pow power"),
+    (_power, "pow power"),
     (round, "round rint"),
     (lambda x, index: Table(x)[index], "getitem"),
     (lambda x, size, dtype=None, **_: _new_full(x, size, 1, dtype), "new_ones"),

@@ -130,7 +130,7 @@ def flex_attention(
     BLOCK_SIZE="The size of a block, or its numbers of queries and of keys.",
     _compile="Ignored. The mask is built in little memory without it.",
     separate_full_blocks="Lists the blocks that hide nothing apart from the others.",
-    compute_dq_write_order="Adds what PyTorch's deterministic backward pass needs. jitattn does not.",
+    compute_dq_write_order="Adds an order that only PyTorch's backward pass needs.",
     dq_kv_order="The direction of that order.",
 )
 def create_block_mask(

@@ -1,5 +1,6 @@
 """PyTorch's own attention while jitattn is activated. tests/outside has OpInfo and more models."""
 
+import itertools
 import subprocess
 import sys
 import threading
@@ -62,10 +63,16 @@ SDPA_CALLS = {
     "plain": ([X, X, X], {}),
     "heads inside tokens": ([X.transpose(1, 2).contiguous().transpose(1, 2), X, X], {"scale": 0.3}),
     "tokens outermost": ([X.movedim(2, 0).contiguous().movedim(0, 2), X, X], {}),
-    "causal and grouped": ([X[:, :, :5], X[:, :2], X[:, 2:]], {"is_causal": True, "enable_gqa": True}),
+    "causal and grouped": (
+        [X[:, :, :5], X[:, :2], X[:, 2:]],
+        {"is_causal": True, "enable_gqa": True},
+    ),
     "unequal head dims": ([X, X, X[..., :4]], {}),
     "a mask": ([X, X, X], {"attn_mask": X[:, :1, :1, :1] < X[:, :1, None, :, 1]}),
-    "a mask of three dims": ([X.movedim(1, 2).contiguous().movedim(2, 1), X, X, X[0] @ X[0].mT], {}),
+    "a mask of three dims": (
+        [X.movedim(1, 2).contiguous().movedim(2, 1), X, X, X[0] @ X[0].mT],
+        {},
+    ),
     "a bias": ([X, X, X, X @ X.mT], {}),
     "three dims that broadcast": ([X[0], X[0, :1], X[1]], {}),
 }
@@ -120,7 +127,10 @@ def on_nested_tensors():
         ("nested tensors", on_nested_tensors),
         ("tensors of type TwoTensor", lambda: sdpa(*[TwoTensor(X, -X)] * 3).b),
         ("device meta", lambda: sdpa(*[X.to("meta")] * 3).shape),
-        ("forward-mode derivatives", lambda: torch.func.jvp(sdpa, (X, X, X[..., :4]), (X, X, X[..., 4:]))),
+        (
+            "forward-mode derivatives",
+            lambda: torch.func.jvp(sdpa, (X, X, X[..., :4]), (X, X, X[..., 4:])),
+        ),
         (
             "torch.func transforms other than vmap",
             lambda: torch.func.grad(lambda x: sdpa(x, x, x).sum())(X),
@@ -238,7 +248,7 @@ RAGGED = X.transpose(1, 2).flatten(0, 1)
 
 def one_by_one(q, k, v, window=(-1, -1), lengths=None):
     outs = []
-    for index, (first, end) in enumerate(zip(OFFSETS[:-1], OFFSETS[1:], strict=True)):
+    for index, (first, end) in enumerate(itertools.pairwise(OFFSETS)):
         keys = slice(first, end if lengths is None else first + lengths[index])
         x = [each.transpose(0, 1) for each in (q[first:end], k[keys], v[keys])]
         shift, kept = x[1].shape[1] - x[0].shape[1], torch.ones(x[0].shape[1], x[1].shape[1]) > 0
@@ -278,7 +288,9 @@ def test_varlen_with_lengths_pages_and_an_output():
 
 def test_a_compiled_function_follows_the_switch_and_keeps_a_graph_for_each_state():
     torch.compiler.reset()
-    function = torch.compile(lambda x: sdpa(x, x, x, None, 0, True), fullgraph=True, backend="aot_eager")
+    function = torch.compile(
+        lambda x: sdpa(x, x, x, None, 0, True), fullgraph=True, backend="aot_eager"
+    )
     for again in (False, True):
         with activate():  # The first activation of a process drops what was compiled.
             pass
@@ -377,7 +389,9 @@ def test_other_threads_follow_the_switch_and_may_be_running_when_it_moves():
 
 
 def test_the_launcher_runs_a_script_as_python_would(tmp_path):
-    (tmp_path / "beside.py").write_text("from torch.nn.functional import scaled_dot_product_attention")
+    (tmp_path / "beside.py").write_text(
+        "from torch.nn.functional import scaled_dot_product_attention"
+    )
     (tmp_path / "script.py").write_text(
         "import sys, torch, beside\n"
         "for x in torch.ones(1, 2, 8), torch.ones(1, 2, 8).double():\n"
@@ -385,7 +399,15 @@ def test_the_launcher_runs_a_script_as_python_would(tmp_path):
         "print(__name__, *sys.argv[1:])\n"
         "sys.exit(3)"
     )
-    command = [sys.executable, "-m", "jitattn.torch", "--routing", tmp_path / "script.py", "-m", "x"]
+    command = [
+        sys.executable,
+        "-m",
+        "jitattn.torch",
+        "--routing",
+        tmp_path / "script.py",
+        "-m",
+        "x",
+    ]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (3, "__main__ -m x\n")
     assert result.stderr.splitlines() == [

@@ -8,7 +8,6 @@ import torch
 from reference import flex as reference
 from reference.flex import VARIANTS, B, H, S, assert_matches, causal, inputs
 from torch.nn.attention import flex_attention as theirs
-from torch.nn.functional import softplus
 
 import jitattn
 from jitattn import flex_attention as flex
@@ -31,7 +30,10 @@ def compiled(function, **options):
 @pytest.mark.parametrize("name", ["flex_attention", "create_block_mask"])
 def test_the_signatures_are_pytorchs(name):
     ours, expected = (
-        [(x.name, x.kind, x.default) for x in inspect.signature(getattr(m, name)).parameters.values()]
+        [
+            (x.name, x.kind, x.default)
+            for x in inspect.signature(getattr(m, name)).parameters.values()
+        ]
         for m in (flex, theirs)
     )
     assert ours == expected
@@ -39,9 +41,8 @@ def test_the_signatures_are_pytorchs(name):
     assert flex._score_mod_signature is theirs._score_mod_signature
 
 
-@pytest.mark.parametrize("name", ["prefix_lm", "learned_buckets", "learned_temperature_and_gate"])
-def test_a_sample_of_variants(name):
-    assert_matches(flex_attention, inputs(), *VARIANTS[name](theirs))
+def test_a_tensor_that_multiplies_the_score_gets_a_gradient():
+    assert_matches(flex_attention, inputs(), *VARIANTS["learned_temperature_and_gate"](flex))
 
 
 def test_a_learned_bias_trains_compiled_and_with_grouped_heads():
@@ -94,20 +95,6 @@ def test_a_hidden_score_with_no_derivative_leaves_a_tables_gradient_finite():
     assert_matches(flex_attention, inputs(), options, [decay], options | safe)
 
 
-def test_the_operations_that_are_built_from_others():
-    weight = torch.randn(S, requires_grad=True)
-
-    def changed(score, b, h, q_idx, kv_idx):
-        w, gap = weight[kv_idx], q_idx - kv_idx
-        x = softplus(w) + torch.log1p(w.abs() / 20) + torch.expm1(w / 20) + w.sign() * w.trunc()
-        x = torch.add(x, torch.fmod(gap, 7) * w, alpha=0.1) + torch.log10(w.square() + 1)
-        x = x.where(torch.logical_xor(gap > 3, h == 1), (w**2 + 1).reciprocal())
-        x = x.masked_fill(torch.logical_not(gap >> 2), 0.5) * torch.ones_like(w).to("cpu")
-        return score + x.type_as(score) + torch.tensor(0.25, device=score.device) * (gap % 3)
-
-    assert_matches(flex_attention, inputs(1, 2, 2), {"score_mod": changed}, [weight])
-
-
 @pytest.mark.parametrize(("batch", "options"), [(B, {}), (None, {"separate_full_blocks": False})])
 def test_a_mask_that_is_built_in_stripes_is_pytorchs(batch, options):
     def mask_mod(b, h, q_idx, kv_idx):
@@ -133,6 +120,14 @@ def test_the_blocks_decide_and_only_partial_ones_ask_mask_mod():
     q, k = torch.randn(2, 2, 64, 16), torch.randn(1, 2, 96, 16)
     expected = torch.nn.functional.scaled_dot_product_attention(q, k, k, kept)
     torch.testing.assert_close(flex_attention(q, k, k, block_mask=mask), expected)
+
+
+@torch.no_grad()
+def test_a_power_of_integers_is_exact():
+    mask = create_block_mask(lambda b, h, i, j: (i - j) % 3**h == 0, None, H, S, S, "cpu")
+    q, k, v = inputs()
+    expected = reference.plain(q, k, v, block_mask=mask)[0].float()
+    torch.testing.assert_close(flex_attention(q, k, v, block_mask=mask), expected)
 
 
 def test_auxiliary_outputs():

@@ -169,4 +169,6 @@ def test_varlen_under_inductor(mode):
     expected = torch.cat(parts, 1).transpose(0, 1) * 2
     assert_close(found, expected, **CLOSE)
     if mode is torch.enable_grad:
-        assert_close(*[torch.autograd.grad(y.square().sum(), x) for y in (found, expected)], **CLOSE)
+        assert_close(
+            *[torch.autograd.grad(y.square().sum(), x) for y in (found, expected)], **CLOSE
+        )

@@ -10,6 +10,7 @@ from reference.flex import VARIANTS, H, S, assert_matches, causal, inputs, plain
 from reference.inductor import INDUCTOR
 from torch.nn.attention import flex_attention as theirs
 from torch.nn.attention.experimental._paged_attention import PagedAttention
+from torch.nn.functional import softplus
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -42,6 +43,20 @@ def test_pytorchs_own_function_agrees(name):
     assert_close(ours.flex_attention(*qkv, **options), expected, atol=2e-5, rtol=0)
 
 
+def test_the_operations_that_are_built_from_others():
+    weight = torch.randn(S, requires_grad=True)
+
+    def changed(score, b, h, q_idx, kv_idx):
+        w, gap = weight[kv_idx], q_idx - kv_idx
+        x = softplus(w) + torch.log1p(w.abs() / 20) + torch.expm1(w / 20) + w.sign() * w.trunc()
+        x = torch.add(x, torch.fmod(gap, 7) * w, alpha=0.1) + torch.log10(w.square() + 1)
+        x = x.where(torch.logical_xor(gap > 3, h == 1), (w**2 + 1).reciprocal())
+        x = x.masked_fill(torch.logical_not(gap >> 2), 0.5) * torch.ones_like(w).to("cpu")
+        return score + x.type_as(score) + torch.tensor(0.25, device=score.device) * (gap % 3)
+
+    assert_matches(ours.flex_attention, inputs(1, 2, 2), {"score_mod": changed}, [weight])
+
+
 def test_a_layer_that_builds_its_mask_trains_under_inductor_and_a_checkpoint():
     bias = torch.nn.Parameter(torch.randn(H, 2 * S))
 
@@ -50,7 +65,9 @@ def test_a_layer_that_builds_its_mask_trains_under_inductor_and_a_checkpoint():
 
     def layer(q, k, v, **_):
         mask = ours.create_block_mask(causal, None, None, S, S, "cpu")
-        return checkpoint(ours.flex_attention, q, k, v, relative, mask, return_lse=True, use_reentrant=False)
+        return checkpoint(
+            ours.flex_attention, q, k, v, relative, mask, return_lse=True, use_reentrant=False
+        )
 
     mask = theirs.create_block_mask(causal, None, None, S, S, "cpu")
     options = {"score_mod": relative, "block_mask": mask}
@@ -89,7 +106,9 @@ def test_pytorchs_paged_attention():
         "block_mask": ours.create_block_mask(causal, 2, None, 64, 64, "cpu", 32),
     }
     mask = paged.convert_logical_block_mask(options["block_mask"])
-    found = ours.flex_attention(q, k_cache, v_cache, paged.get_score_mod(options["score_mod"]), mask)
+    found = ours.flex_attention(
+        q, k_cache, v_cache, paged.get_score_mod(options["score_mod"]), mask
+    )
     assert_close(found, plain(q, k, v, **options)[0].float())
 
 
@@ -115,7 +134,8 @@ import resource, sys, torch
 from jitattn.flex_attention import create_block_mask, flex_attention
 
 def step(n):
-    table, q = torch.randn(2, 2 * n, requires_grad=True), torch.randn(1, 2, n, 16, requires_grad=True)
+    table = torch.randn(2, 2 * n, requires_grad=True)
+    q = torch.randn(1, 2, n, 16, requires_grad=True)
     mask = create_block_mask(lambda b, h, i, j: j <= i, None, None, n, n, "cpu")
     flex_attention(q, q, q, lambda s, b, h, i, j: s + table[h, j - i], mask).sum().backward()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

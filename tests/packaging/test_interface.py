@@ -19,6 +19,7 @@ import jitattn
 HEADER = Path(__file__).parents[2] / "runtime/include/jitattn/jitattn.h"
 PROMISED = Path(__file__).with_name("interface.txt")
 MODULES = ["jitattn", "jitattn.expr", "jitattn.torch", "jitattn.flash_attn", "jitattn.transformers"]
+MODULES += ["jitattn.flex_attention"]
 
 
 def output_of(*command):

@@ -75,7 +75,9 @@ def causal(b, h, q_idx, kv_idx):
 
 
 def masked(flex, mask_mod, batch=None, heads=None, **options):
-    return {"block_mask": flex.create_block_mask(mask_mod, batch, heads, S, S, "cpu", **options)}, []
+    return {
+        "block_mask": flex.create_block_mask(mask_mod, batch, heads, S, S, "cpu", **options)
+    }, []
 
 
 @variant

@@ -64,7 +64,9 @@ def why_not_tensors(*tensors: Tensor) -> str | None:
     if forward_ad._current_level >= 0:
         return "forward-mode derivatives"
     # Any of these may be differentiated again, and there is no telling beforehand.
-    if any(x.key() != TransformType.Vmap for x in torch._C._functorch.get_interpreter_stack() or ()):
+    if any(
+        x.key() != TransformType.Vmap for x in torch._C._functorch.get_interpreter_stack() or ()
+    ):
         return "torch.func transforms other than vmap"
     return None
 

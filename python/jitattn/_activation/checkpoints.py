@@ -31,7 +31,8 @@ def _activate(owner: Any, name: str) -> None:
 
 def recompute_activated() -> None:
     """Makes the checkpoints that enclose this call activate jitattn when they recompute it."""
-    if hooks := torch._C._autograd._top_saved_tensors_default_hooks(True):
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    if hooks and getattr(hooks[0], "__module__", None) == CheckpointFunction.__module__:
         for cell in getattr(hooks[0], "__closure__", None) or ():
             if isinstance(cell.cell_contents, torch.utils.checkpoint._CheckpointFrame):
                 _activate(cell.cell_contents, "recompute_fn")

@@ -1,6 +1,7 @@
 """Installs the kernels in PyTorch's dispatcher, and takes them out again."""
 
 import warnings
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from jitattn._activation import compiled, multihead, sdpa, varlen
 
 # Another thread may have found a kernel, and be waiting for the GIL, when that kernel is removed.
-_kept_alive: list[Any] = []
+_kept_alive: deque[Any] = deque(maxlen=4096)
 
 
 def _override(
@@ -19,8 +20,7 @@ def _override(
     """`kernel_for` is given the kernel that it replaces. A build may lack one, as for CUDA."""
     # A composite kernel is found under each key that it serves.
     served = "CPU" if key == "CompositeImplicitAutograd" else key
-    exists = torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), served)
-    if not exists:
+    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), served):
         return
     kernel = kernel_for(torch.library.get_kernel(operator, served).call_boxed)
     compiled.hide_from_dynamo(kernel)
@@ -30,7 +30,7 @@ def _override(
 
 def install() -> ExitStack:
     """Closing the result undoes it."""
-    kernels = [*sdpa.KERNELS, *multihead.KERNELS, *varlen.KERNELS]
+    kernels: list[Any] = [*sdpa.KERNELS, *multihead.KERNELS, *varlen.KERNELS]
     with ExitStack() as undo, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for operator, *_ in kernels:

@@ -69,7 +69,7 @@ def _nested(x: Tensor, heads: int, weights: Any) -> Tensor:
 def _kernel_for(original: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(keys: Any, *arguments: Any) -> Any:
         # The dispatcher drops trailing arguments that have their defaults.
-        given = *arguments, *(None, True, True, None)[len(arguments) - 9 :]
+        given: tuple[Any, ...] = *arguments, *(None, True, True, None)[len(arguments) - 9 :]
         x, key, value, width, heads, *weights, mask, need_weights, _, mask_type = given
         if need_weights:
             reason: str | None = _NEEDS_WEIGHTS

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from jitattn._activation import calls, checkpoints, counts, gradients
 from jitattn._core import attention_for_torch
-from jitattn._errors import InvalidArgument
+from jitattn._errors import Error, InvalidArgument
 from jitattn._pytorch import sdpa
 
 
@@ -146,8 +146,8 @@ def _kernel_for(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
             if v.shape == kv_shape:
                 try:
                     out = attention_for_torch(q, k, v, options, torch.empty_like(q))
-                except InvalidArgument:
-                    pass
+                except Error:
+                    pass  # The checks below say why, or the error comes again.
                 else:
                     counts.taken += 1
                     return out

@@ -141,7 +141,8 @@ class Evaluation:
     def _element(self, node: ast.expr) -> Tensor:
         indices: list[Tensor] = []
         while isinstance(node, ast.Subscript):
-            node, indices = node.value, [_number(self.of(node.slice)), *indices]
+            indices.insert(0, _number(self.of(node.slice)))
+            node = node.value
         name = ast.unparse(node)
         table = self._tables[name]
         places, inside, clamped = self._constant(0), self._constant(True), []
