@@ -90,6 +90,10 @@ def test_sdpa_matches_in_values_gradients_and_strides(name):
     assert ours[0].stride() == theirs[0].stride()
 
 
+def test_a_result_may_be_edited_in_place_where_pytorchs_may():
+    assert_same_when_taken(lambda: with_gradients(lambda x: sdpa(x, x, x[..., :4]).mul_(2), X))
+
+
 def test_plain_inference_skips_the_general_checks(monkeypatch):
     with activate():
         monkeypatch.delattr("jitattn._activation.sdpa._why_not")
@@ -111,8 +115,10 @@ def in_math_mode():
         return sdpa(X, X, X)
 
 
-def on_nested_tensors():
-    x = torch.nested.nested_tensor([X[0], X[1, :, :4]])
+def on_nested_tensors(layout):
+    x = torch.nested.nested_tensor([X[0].movedim(0, 1), X[1, :, :4].movedim(0, 1)], layout=layout)
+    x = x.transpose(1, 2)
+    x = x.contiguous() if layout == torch.strided else x
     return sdpa(x, x, x).unbind()
 
 
@@ -124,7 +130,8 @@ def on_nested_tensors():
         ("a head dim above 576", lambda: sdpa(*[X.repeat(1, 1, 1, 80)] * 3)),
         ("empty tensors", lambda: sdpa(X, X[:, :, :0], X[:, :, :0])),
         ("sdpa_kernel allows no fused kernel", in_math_mode),
-        ("nested tensors", on_nested_tensors),
+        ("nested tensors", lambda: on_nested_tensors(torch.strided)),
+        ("nested tensors", lambda: on_nested_tensors(torch.jagged)),
         ("tensors of type TwoTensor", lambda: sdpa(*[TwoTensor(X, -X)] * 3).b),
         ("device meta", lambda: sdpa(*[X.to("meta")] * 3).shape),
         (

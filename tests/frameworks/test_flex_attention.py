@@ -54,7 +54,7 @@ def test_a_learned_bias_trains_compiled_and_with_grouped_heads():
 def test_changing_numbers_and_lengths_compile_no_more_graphs():
     def attend(q, k, offset, gain):
         def shifted(score, b, h, q_idx, kv_idx):
-            return torch.where(kv_idx <= q_idx + offset, score * gain, -math.inf)
+            return torch.where(kv_idx <= q_idx + offset + k.shape[2], score * gain, -math.inf)
 
         return flex_attention(q, k, k, shifted)
 
@@ -62,8 +62,8 @@ def test_changing_numbers_and_lengths_compile_no_more_graphs():
     for step in range(3):
         q, k = torch.randn(1, 2, 3 + step, 16), torch.randn(1, 2, 40 + step, 16)
         with torch._dynamo.config.patch(error_on_recompile=step > 0):
-            out = function(q, k, 20 + step, 0.5 + step)
-        kept = torch.ones(3 + step, 40 + step, dtype=torch.bool).tril(20 + step)
+            out = function(q, k, -20 + step, 0.5 + step)
+        kept = torch.ones(3 + step, 40 + step, dtype=torch.bool).tril(20 + 2 * step)
         expected = torch.nn.functional.scaled_dot_product_attention(
             q, k, k, kept, scale=(0.5 + step) / 4
         )
@@ -83,16 +83,6 @@ def test_a_tables_gradient_takes_the_same_memory_for_each_row_at_any_length(monk
     flex_attention(q, q, q, lambda s, b, h, i, j: s + table[h, j - i]).sum().backward()
     # The batch is summed in the kernel.
     assert (max(sizes), sum(sizes)) == (H * 32 * 1000, H * 1000 * 1000)
-
-
-def test_a_hidden_score_with_no_derivative_leaves_a_tables_gradient_finite():
-    decay = torch.rand(H, requires_grad=True)
-    options = {
-        "score_mod": lambda s, b, h, i, j: s - decay[h] * torch.log(1.0 + i - j),
-        "block_mask": create_block_mask(causal, None, None, S, S, "cpu"),
-    }
-    safe = {"score_mod": lambda s, b, h, i, j: s - decay[h] * torch.log(1.0 + (i - j).abs())}
-    assert_matches(flex_attention, inputs(), options, [decay], options | safe)
 
 
 @pytest.mark.parametrize(("batch", "options"), [(B, {}), (None, {"separate_full_blocks": False})])

@@ -57,6 +57,16 @@ def test_the_operations_that_are_built_from_others():
     assert_matches(ours.flex_attention, inputs(1, 2, 2), {"score_mod": changed}, [weight])
 
 
+def test_a_hidden_score_with_no_derivative_leaves_a_tables_gradient_finite():
+    decay = torch.rand(H, requires_grad=True)
+    options = {
+        "score_mod": lambda s, b, h, i, j: s - decay[h] * torch.log(1.0 + i - j),
+        "block_mask": ours.create_block_mask(causal, None, None, S, S, "cpu"),
+    }
+    safe = {"score_mod": lambda s, b, h, i, j: s - decay[h] * torch.log(1.0 + (i - j).abs())}
+    assert_matches(ours.flex_attention, inputs(), options, [decay], options | safe)
+
+
 def test_a_layer_that_builds_its_mask_trains_under_inductor_and_a_checkpoint():
     bias = torch.nn.Parameter(torch.randn(H, 2 * S))
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import re
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -24,11 +25,13 @@ def activated_speedup(call: Callable[[], object], rounds: int) -> float:
     routing = jitattn.torch.routing()
     if routing["left"] or not routing["taken"]:
         raise RuntimeError(f"the model did not run on jitattn alone: {routing}")
+    # One thread's CPU time leaves out the turns that other programs take on a shared machine.
+    clock = time.thread_time if torch.get_num_threads() == 1 else time.perf_counter
     samples: dict[bool, list[float]] = {False: [], True: []}
     for index in range(rounds):
         for active in (False, True) if index % 2 else (True, False):
             with jitattn.torch.activate() if active else contextlib.nullcontext():
-                samples[active].append(turn(call))
+                samples[active].append(turn(call, clock))
     return ratio(samples[False], samples[True])
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from jitattn._activation import compiled, multihead, sdpa, varlen
+from jitattn._activation import compiled, multihead, sdpa, varlen, watching
 
 # Another thread may have found a kernel, and be waiting for the GIL, when that kernel is removed.
 _kept_alive: deque[Any] = deque(maxlen=4096)
@@ -42,5 +42,5 @@ def install() -> ExitStack:
                 _override(library, operator, key, kernel_for)
             operator._dispatch_cache.clear()
         undo.enter_context(compiled.kept_apart())
-        undo.enter_context(multihead.counting_calls_for_weights())
+        watching.start(undo)
         return undo.pop_all()

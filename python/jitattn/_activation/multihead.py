@@ -3,22 +3,18 @@
 Their other path calls scaled_dot_product_attention, unless it is asked for the weights.
 """
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, multi_head_attention_forward
+from torch.nn.functional import linear
 
-from jitattn._activation import calls, compiled, counts
+from jitattn._activation import calls, counts
 from jitattn._pytorch import dispatch
 
-_NEEDS_WEIGHTS = "MultiheadAttention with need_weights=True"
+NEEDS_WEIGHTS = "MultiheadAttention with need_weights=True"
 _PADDING_MASK = 1
-# Python has assigned no purpose to these.
-_MONITORING_IDS = (4, 3)
 
 
 def _kept_keys(mask: Tensor, mask_type: int | None) -> Tensor:
@@ -72,7 +68,7 @@ def _kernel_for(original: Callable[..., Any]) -> Callable[..., Any]:
         given: tuple[Any, ...] = *arguments, *(None, True, True, None)[len(arguments) - 9 :]
         x, key, value, width, heads, *weights, mask, need_weights, _, mask_type = given
         if need_weights:
-            reason: str | None = _NEEDS_WEIGHTS
+            reason: str | None = NEEDS_WEIGHTS
         elif x is not key or x is not value:
             reason = "MultiheadAttention's fast path with separate keys"
         else:
@@ -88,32 +84,6 @@ def _kernel_for(original: Callable[..., Any]) -> Callable[..., Any]:
         return out, None
 
     return kernel
-
-
-def _count_call_for_weights(*_: Any) -> None:
-    arguments = sys._getframe(1).f_locals
-    if arguments["need_weights"]:
-        calls.leave(_NEEDS_WEIGHTS, arguments["query"])
-
-
-@contextmanager
-def counting_calls_for_weights() -> Iterator[None]:
-    """They reach no attention operator, so the function that they do reach is watched."""
-    monitoring, code = sys.monitoring, multi_head_attention_forward.__code__
-    tool = next((each for each in _MONITORING_IDS if monitoring.get_tool(each) is None), None)
-    if tool is None:
-        yield
-        return
-    compiled.hide_from_dynamo(_count_call_for_weights)
-    monitoring.use_tool_id(tool, "jitattn")
-    monitoring.register_callback(tool, monitoring.events.PY_START, _count_call_for_weights)
-    monitoring.set_local_events(tool, code, monitoring.events.PY_START)
-    try:
-        yield
-    finally:
-        monitoring.set_local_events(tool, code, 0)
-        monitoring.register_callback(tool, monitoring.events.PY_START, None)
-        monitoring.free_tool_id(tool)
 
 
 KERNELS = [

@@ -94,8 +94,12 @@ def _suits_fused_kernel(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) ->
 
 def _laid_out_as_pytorch_would(out: Tensor, q: Tensor, fused: bool) -> Tensor:
     """A caller may take a view that only those strides allow."""
+    if not fused and q.is_cuda and q.dim() == 4:  # It has fused kernels for these too.
+        return out
     if not fused:
-        return out if q.is_cuda and q.dim() == 4 else out.contiguous()
+        # Unfused attention does not save its result, so the caller may also edit that in place.
+        layout = torch.contiguous_format
+        return out.clone(memory_format=layout) if out.requires_grad else out.contiguous()
     if q.stride(0) >= q.stride(2) or q.shape[0] == 1 or q.shape[2] == 1:
         return out
     order = [*sorted(range(3), key=q.stride, reverse=True), 3]

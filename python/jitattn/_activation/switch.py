@@ -4,12 +4,15 @@ import threading
 from contextlib import ExitStack
 from typing import Self
 
+import torch
+
 is_active = False
 _holders: set["Activation"] = set()
 _undo = ExitStack()
 _lock = threading.RLock()
 
 
+@torch._disable_dynamo  # type: ignore[untyped-decorator]
 def _follow_holders() -> None:
     global is_active, _undo
     if _holders and not is_active:

@@ -1,5 +1,6 @@
 """FlexAttention as calls of jitattn's operator, whose modifiers are text and tables."""
 
+import re
 from typing import Any
 
 import torch
@@ -31,6 +32,18 @@ def _as_tensor(value: Any, device: torch.device) -> Tensor:
     return value.to(device, torch.int32 if value.dtype in _NARROW_INTEGERS else value.dtype)
 
 
+def _join_dynamic_integers(
+    captured: dict[str, Any], texts: dict[str, str], device: torch.device
+) -> None:
+    """torch.compile may make every integer dynamic, and a kernel has room for few tables."""
+    names = [name for name, value in captured.items() if isinstance(value, torch.SymInt)]
+    if len(names) < 2:
+        return
+    captured["_integers"] = torch.stack([_as_tensor(captured.pop(name), device) for name in names])
+    for index, name in enumerate(names):
+        texts |= {key: re.sub(rf"{name}\b", f"_integers[{index}]", x) for key, x in texts.items()}
+
+
 def _max_scores(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
     *definitions, result = options.get("score_mod", "score").split("; ")
     sharp = options | {"score_mod": "; ".join([*definitions, f"{result} * {_SHARPENING}"])}
@@ -53,11 +66,12 @@ def run(
     texts = {}
     if score_mod is not None:
         texts["score_mod"] = modifiers.traced("score_mod", score_mod, captured, q.device)
-    in_scores = list(captured)
+    in_scores = [name for name, value in captured.items() if isinstance(value, Tensor)]
     if mask is not None:
         mask_mod = block_masks.modifier(q, k, *mask)
         texts["mask_mod"] = modifiers.traced("mask_mod", mask_mod, captured, q.device)
     texts = {name: text for name, text in texts.items() if text not in ("score", "bool((1))")}
+    _join_dynamic_integers(captured, texts, q.device)
 
     tables = {name: _as_tensor(value, q.device) for name, value in captured.items()}
     options = {"scale": scale, "tables": {name: x.detach() for name, x in tables.items()}, **texts}
