@@ -51,7 +51,7 @@ nb::object BlockMap(nb::handle q, nb::handle k, nb::handle v, const nb::dict& op
 }
 
 // `parts` holds each part's output and then its LSE.
-void Merge(const nb::list& parts, nb::handle out, nb::handle lse) {
+void Merge(const nb::list& parts, nb::handle out, nb::handle lse, bool follow_torch) {
   std::array<Array, 2 * JITATTN_MOST_MERGED_PARTS + 2> arrays;
   std::array<std::array<const DLTensor*, JITATTN_MOST_MERGED_PARTS>, 2> tensors{};
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -65,7 +65,7 @@ void Merge(const nb::list& parts, nb::handle out, nb::handle lse) {
   args.out = arrays[0].Borrow("out", out, out, /*output=*/true);
   args.lse = arrays[1].Borrow("lse", lse, out, /*output=*/true);
   args.stream = arrays[0].CurrentStream(out);
-  const Context& context = ContextFor(/*follow_torch=*/false, arrays[0].gpu_allocator());
+  const Context& context = ContextFor(follow_torch, arrays[0].gpu_allocator());
   const Unlocked unlocked;
   context.Merge(args);
 }

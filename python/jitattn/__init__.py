@@ -48,7 +48,7 @@ __version__ = _core.version()
 
 def __getattr__(name: str) -> Any:
     """The adapters need PyTorch, so each is imported at its first use."""
-    if name in ("flash_attn", "flex_attention", "torch", "transformers"):
+    if name in ("distributed", "flash_attn", "flash_attn_interface", "flex_attention", "torch", "transformers"):
         return importlib.import_module(f"jitattn.{name}")
     raise AttributeError(f"module 'jitattn' has no attribute '{name}'")
 
@@ -263,14 +263,19 @@ def block_map(q: Any, k: Any, v: Any, **options: Unpack[Options]) -> Any:
     return _core.block_map(q, k, v, options)
 
 
-def _merge(parts: list[tuple[Any, Any]], like: Any, dtype: str | None) -> tuple[Any, Any]:
+def _merge(
+    parts: list[tuple[Any, Any]], like: Any, dtype: str | None, follow_torch: bool = False
+) -> tuple[Any, Any]:
     most = _core.MOST_MERGED_PARTS
     while len(parts) > most:
-        parts = [_merge(parts[i : i + most], like, "f32") for i in range(0, len(parts), most)]
+        parts = [
+            _merge(parts[i : i + most], like, "f32", follow_torch)
+            for i in range(0, len(parts), most)
+        ]
     out, lse = (
         arrays.empty(like, x.shape, name) for x, name in zip(parts[0], (dtype, "f32"), strict=True)
     )
-    _core.merge([x for part in parts for x in part], out, lse)
+    _core.merge([x for part in parts for x in part], out, lse, follow_torch)
     return out, lse
 
 

@@ -258,8 +258,7 @@ class Cache:
         out, lse = in_row(0)
         for row in self._rows_past_the_first():
             row_out, row_lse = in_row(row)
-            own = (rows == row).unsqueeze(2)
-            out, lse = row_out.where(own.unsqueeze(3), out), row_lse.where(own, lse)
+            out, lse = out + row_out, lse.maximum(row_lse)  # Other rows give zeros and -inf.
         return out, lse
 
     def _rows_past_the_first(self) -> Iterable[int]:

@@ -12,8 +12,10 @@ from jitattn._arguments import matmul_grids
 from jitattn._arguments.docstrings import documented
 from jitattn._arguments.option_table import OPERATOR_KEYWORDS
 from jitattn._pytorch import dispatch, operators, sdpa, tensor_checks
+from jitattn._pytorch.append_operator import append
+from jitattn._pytorch.merging import merge
 
-__all__ = ["attention", "scaled_dot_product_attention", "tiled_matmul"]
+__all__ = ["append", "attention", "merge", "scaled_dot_product_attention", "tiled_matmul"]
 __all__ += ["activate", "deactivate", "routing"]
 
 

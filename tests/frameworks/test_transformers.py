@@ -77,7 +77,7 @@ def test_a_vision_model_and_one_with_cross_attention_and_a_position_bias():
     torch.testing.assert_close(*map(generated, models), atol=1e-4, rtol=0)
 
 
-def test_masks_that_no_option_can_say_and_models_that_compute_with_theirs(squares):
+def test_packing_a_users_mask_and_models_that_compute_with_theirs(squares):
     packed = {"position_ids": (torch.arange(12) % 7)[None], "use_cache": False}
     own = {"attention_mask": torch.randn(3, 1, 12, 12)}
     for inputs in (packed, own):
@@ -88,7 +88,7 @@ def test_masks_that_no_option_can_say_and_models_that_compute_with_theirs(square
     torch.testing.assert_close(
         *(model(IDS, attention_mask=KEPT).logits[KEPT] for model in twins("bloom", sizes))
     )
-    assert squares == [12, 12]
+    assert squares == [12]
 
 
 @pytest.mark.parametrize("cache", ["static", None])

@@ -19,7 +19,12 @@ import jitattn
 HEADER = Path(__file__).parents[2] / "runtime/include/jitattn/jitattn.h"
 PROMISED = Path(__file__).with_name("interface.txt")
 MODULES = ["jitattn", "jitattn.expr", "jitattn.torch", "jitattn.flash_attn", "jitattn.transformers"]
-MODULES += ["jitattn.flex_attention"]
+MODULES += [
+    "jitattn.distributed",
+    "jitattn.flash_attn.bert_padding",
+    "jitattn.flash_attn_interface",
+    "jitattn.flex_attention",
+]
 
 
 def output_of(*command):
@@ -60,7 +65,7 @@ def python_interface():
                 place = index if each.kind <= each.POSITIONAL_OR_KEYWORD else "keyword"
                 yield f"python {path} takes {place}: {each.replace(annotation=each.empty)}"
     yield from (f"option {name}" for name in jitattn.Options.__annotations__)
-    for name in ("attention", "attention_backward", "tiled_matmul"):
+    for name in ("attention", "attention_backward", "merge", "tiled_matmul"):
         for index, each in enumerate(getattr(torch.ops.jitattn, name).default._schema.arguments):
             yield f"operator {name} takes {index}: {each.type} {each.name}"
 

@@ -13,7 +13,7 @@ import jitattn
 from jitattn._arguments.option_table import KEYWORDS, OPERATOR_KEYWORDS, OPTIONS
 
 ROOT = Path(__file__).parents[2]
-ADAPTERS = ["jitattn.torch", "jitattn.flash_attn", "jitattn.transformers"]
+ADAPTERS = ["jitattn.distributed", "jitattn.torch", "jitattn.flash_attn", "jitattn.transformers"]
 
 
 def public_functions(module):

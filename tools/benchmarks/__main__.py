@@ -15,6 +15,7 @@ PARTS = {
     "matmul": "the tiled matmul against PyTorch",
     "models": "pretrained models against eager attention and SDPA; downloads 2 GB",
     "activated": "the same models, unedited, while jitattn is activated; downloads 2 GB",
+    "batching": "packed batches and generate_batch through Transformers; downloads 0.3 GB",
     "scaling": "the share of the FMA peak; two threads; ten times the length, batch or sequences",
     "triton_race": "GPU instruction counts and compile times against Triton's",
     "flash_attention_4": "Hopper instruction counts against FlashAttention-4's; installs 0.4 GB",

@@ -10,7 +10,9 @@ from torch.utils._device import DeviceContext
 
 from jitattn._arguments import modifiers
 from jitattn._errors import InvalidArgument
-from jitattn._pytorch import dropout_seeds, operators, tensor_checks
+from jitattn._pytorch import dropout_seeds, late_rules, operators, tensor_checks
+
+late_rules.register()
 
 _PLAIN_OPTIONS = operators.OPTIONS - {"seed", "score_mod", "mask_mod", "tables"}
 _NO_TENSORS = frozenset({type(None), bool, float, int, str})

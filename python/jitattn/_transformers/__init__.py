@@ -1,1 +1,1 @@
-"""Reads the masks of Hugging Face Transformers as options."""
+"""Reads the masks, packed batches and paged caches of Hugging Face Transformers as options."""

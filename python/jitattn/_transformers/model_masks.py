@@ -12,45 +12,39 @@ from torch import Tensor
 from transformers import masking_utils
 
 from jitattn._pytorch.tensor_checks import is_readable
-from jitattn._transformers import traced_uses
+from jitattn._transformers import mask_functions, packed_batches, traced_uses
 from jitattn._transformers.lazy_mask import LazyMask, empty_rows, values_of
 
 # The modules whose last forward pass had a mask of ours. A checkpoint may give them a bare copy.
 _had_our_mask: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
 
 
-class _Meaning(NamedTuple):
+class Meaning(NamedTuple):
     keys: int  # No query sees any after these.
     options: dict[str, Any]
+    # If the mask is a band within each document: its options, and the documents if they are known.
+    band: dict[str, Any] | None = None
+    ragged: packed_batches.Ragged | None = None
 
 
-def _same(a: Any, b: Any) -> bool:
-    """Whether two mask functions are one code, closed over equal values."""
-    if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(_same(x, y) for x, y in zip(a, b, strict=True))
-    if not (callable(a) and callable(b)):
-        return isinstance(a, int) and a == b
-    return getattr(a, "__code__", None) is b.__code__ and all(
-        _same(x.cell_contents, y.cell_contents)
-        for x, y in zip(a.__closure__ or (), b.__closure__ or (), strict=True)
-    )
+def _can_read() -> bool:
+    return not (masking_utils.is_tracing() or torch._C._are_functorch_transforms_active())
 
 
-def _band(function: Any, size: int | None) -> dict[str, Any] | None:
-    if function is masking_utils.causal_mask_function:
-        return {"causal": True}
-    if function is masking_utils.bidirectional_mask_function:
-        return {}
-    if size and _same(function, masking_utils.sliding_window_causal_mask_function(size)):
-        return {"causal": True, "window": (size - 1, None)}
-    if size and _same(function, masking_utils.sliding_window_bidirectional_mask_function(size)):
-        return {"window": (size, size)}
-    return None
+def _is_zero(*offsets: Any) -> bool:
+    return all(isinstance(offset, int) and offset == 0 for offset in offsets)
+
+
+def _padded(options: dict[str, Any], padding: Tensor | None, keys: int) -> dict[str, Any]:
+    if padding is None:
+        return options
+    padding = padding[:, None, None, :keys]
+    return options if _can_read() and padding.all() else options | {"mask": padding}
 
 
 def _band_meaning(
     options: dict[str, Any], batch: int, kv_length: int, keys: Any, padding: Tensor | None
-) -> _Meaning | None:
+) -> Meaning | None:
     """Of a band whose last query stands at `keys` keys."""
     if isinstance(keys, Tensor) and "causal" in options:
         options["kv_lengths"], keys = keys.expand(batch), kv_length
@@ -60,12 +54,24 @@ def _band_meaning(
         or (keys < kv_length and "causal" not in options)
     ):
         return None
-    if padding is not None:
-        padding = padding[:, None, None, :keys]
-        unreadable = masking_utils.is_tracing() or torch._C._are_functorch_transforms_active()
-        if unreadable or not padding.all():
-            options["mask"] = padding
-    return _Meaning(keys, options)
+    options = _padded(options, padding, keys)
+    is_bare = "mask" not in options and "kv_lengths" not in options
+    return Meaning(keys, options, options if is_bare else None)
+
+
+def _packed_meaning(function: Any, batch: int, length: int, device: Any) -> Meaning | None:
+    """Of a square with no cache and no padding."""
+    packing = mask_functions.packing(function)
+    if packing is None or packing.documents.shape != (batch, length):
+        return None
+    documents, row = packing.documents.to(device, copy=True), "b" if batch > 1 else "0"
+    options = {
+        "mask_mod": f"documents[{row}, q] == documents[{row}, kv]",
+        "tables": {"documents": documents},
+    }
+    # How many documents there are depends on the values, and a traced graph must hold for any.
+    ragged = packed_batches.of_documents(documents) if _can_read() else None
+    return Meaning(length, packing.band | options, packing.band, ragged)
 
 
 def make_mask(
@@ -110,25 +116,40 @@ def make_mask(
         padding = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
         padding = padding[:, kv_offset:]
 
-    meaning, options = None, _band(mask_function, more.get("local_size"))
+    meaning, options = None, mask_functions.band(mask_function)
     if options is not None:
         keys = q_length + q_offset - kv_offset if options else kv_length
         meaning = _band_meaning(options, batch_size, kv_length, keys, padding)
+    elif (
+        q_length == kv_length > 1
+        and batch_size
+        and padding is None
+        and _is_zero(q_offset, kv_offset)
+    ):
+        meaning = _packed_meaning(mask_function, batch_size, kv_length, blank.device)
+    # A single row is quicker to build than to compile.
+    if meaning is None and q_length > 1 and kv_length > 0 and batch_size > 0:
+        options = mask_functions.modifier(
+            mask_function, batch_size, q_offset, kv_offset, blank.device
+        )
+        meaning = (
+            None if options is None else Meaning(kv_length, _padded(options, padding, kv_length))
+        )
     blank = blank.expand(batch_size, 1, q_length, kv_length)
     if compiling:
         # The compiler drops what nothing reads.
         mask = build()
-        meaning = meaning or _Meaning(kv_length, {"mask": mask == 0})
+        meaning = meaning or Meaning(kv_length, {"mask": mask == 0})
         mask.jitattn_padded_rows = empty_rows(mask)
         traced_uses.watch(mask)
     elif meaning is None:
         visible, lowest = build() == 0, torch.finfo(blank.dtype).min
-        meaning = _Meaning(kv_length, {"mask": visible})
+        meaning = Meaning(kv_length, {"mask": visible})
         mask = LazyMask(blank, lambda: torch.where(visible, blank, lowest))
     else:
         mask = LazyMask(blank, build)
     # The readers are the modules that took the mask by its meaning.
-    mask.jitattn_meaning, mask.jitattn_readers = (q_length, kv_length, *meaning), set()
+    mask.jitattn_meaning, mask.jitattn_readers = (batch_size, q_length, kv_length, *meaning), set()
     return mask
 
 
@@ -157,9 +178,7 @@ def _read_values(mask: Tensor, batch: int, queries: int, keys: int) -> dict[str,
     return {"bias": mask, "kv_lengths": _lengths(mask)}
 
 
-def read_mask(
-    module: Any, mask: Tensor, batch: int, queries: int, keys: int
-) -> tuple[int, dict[str, Any]]:
+def read_mask(module: Any, mask: Tensor, batch: int, queries: int, keys: int) -> Meaning:
     """How many of the `keys` any query sees, and the options for those.
 
     A padded row gives zeros, as with SDPA, whether or not its mask has been built. A checkpoint
@@ -173,22 +192,25 @@ def read_mask(
     if not ours:
         options = _read_values(mask, batch, queries, keys)
         if recomputing and module in _had_our_mask and "bias" in options:
-            return keys, {"bias": options["bias"], "mask": ~empty_rows(mask)}
-        return keys, options
+            return Meaning(keys, {"bias": options["bias"], "mask": ~empty_rows(mask)})
+        return Meaning(keys, options)
 
     if lazy:
         holds = mask.built is None or (recomputing and id(module) in mask.jitattn_readers)
     else:
         holds = traced_uses.is_unused(mask)
     if holds:
-        rows, columns, seen, options = mask.jitattn_meaning
+        sequences, rows, columns, seen, options, band, ragged = mask.jitattn_meaning
         # A band's diagonal depends on the lengths, which a model may have changed.
-        if columns == keys and (rows == queries or all(name == "mask" for name in options)):
+        fits = rows == queries or all(name == "mask" for name in options)
+        if fits and columns == keys and sequences in (1, batch):
             if eager:
                 mask.jitattn_readers.add(id(module))
-            return seen, dict(options)
+            if sequences != batch and "mask_mod" in options:
+                band = ragged = None
+            return Meaning(seen, dict(options), band, ragged)
     if lazy and eager:
         mask.jitattn_readers.discard(id(module))
     values = values_of(mask) if lazy else mask
     padded = values.jitattn_padded_rows & empty_rows(values)
-    return keys, {"bias": values[..., :keys], "mask": ~padded}
+    return Meaning(keys, {"bias": values[..., :keys], "mask": ~padded})

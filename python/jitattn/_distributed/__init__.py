@@ -1,0 +1,1 @@
+"""Ring attention, and the operators' rules for DTensor."""

@@ -1,0 +1,1 @@
+"""What the functions of FlashAttention 2 and 3 share."""
