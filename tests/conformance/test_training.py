@@ -60,6 +60,8 @@ def test_any_combination(seed):
         "d_lse": lambda: torch.randn(b, h, sq),
     }
     options = {name: make() for name, make in makers.items() if rng.random() < 0.25}
+    if options.get("causal") != "top_left" and rng.random() < 0.25:
+        options["q_offset"] = rng.choice([-3, 11, torch.randint(-9, 90, (b,))])
     for entry, used in enumerate(options.get("kv_lengths", [])):
         k[entry, :, used:] = v[entry, :, used:] = math.nan
     grads = [name for name in ("sinks", "bias") if name in options]

@@ -58,7 +58,7 @@ def test_the_manual_has_every_c_field_that_is_not_a_keyword():
     struct = re.search(r"struct jitattn_attention_args {(.*?)}", header, re.DOTALL)[1]
     fields = set(re.findall(r"(\w+)[,;]", re.sub(r"/\*.*?\*/", "", struct, flags=re.DOTALL)))
     assert {"q", "k_scales", "seed_tensor"} < fields
-    assert missing_from("docs/c-api.md", fields - {*KEYWORDS, "reserved"}) == []
+    assert missing_from("docs/c-api.md", fields - {*KEYWORDS, "reserved", "reserved2"}) == []
 
 
 def test_the_command_describes_an_option_as_python_does():
