@@ -77,8 +77,9 @@ AttentionGrid::AttentionGrid(const Attention& problem, const AttentionKernelArgs
     const int64_t of_keys = ItemsOf<int64_t>(args, problem.signature, blueprint, true).count();
     const auto [batch, heads, rows, columns] = Extents(problem.signature, args, Operand::kDQ);
     counters_bytes_ = RoundUp((1 + of_keys) * sizeof(int32_t), kChunk);
-    totals_bytes_ = RoundUp(
-        RelayedStrips<int64_t>(args, batch * rows).count() * kRelayedRows * RoundUp<int64_t>(columns, kRelayedColumns) * sizeof(float), kChunk);
+    totals_bytes_ = RoundUp(RelayedStrips<int64_t>(args, batch * rows).count() * kRelayedRows *
+                                RoundUp<int64_t>(columns, kRelayedColumns) * sizeof(float),
+                            kChunk);
   }
   if (blueprint.queue != 0)
     queue_bytes_ = Aligned(WorkQueue::Bytes(PlacesOf(problem, args, blueprint)));

@@ -48,7 +48,14 @@ __version__ = _core.version()
 
 def __getattr__(name: str) -> Any:
     """The adapters need PyTorch, so each is imported at its first use."""
-    if name in ("distributed", "flash_attn", "flash_attn_interface", "flex_attention", "torch", "transformers"):
+    if name in (
+        "distributed",
+        "flash_attn",
+        "flash_attn_interface",
+        "flex_attention",
+        "torch",
+        "transformers",
+    ):
         return importlib.import_module(f"jitattn.{name}")
     raise AttributeError(f"module 'jitattn' has no attribute '{name}'")
 

@@ -39,6 +39,9 @@ class PosingGpu final : public Device {
     return stopwatch ? stopwatch() : device_.OpenStopwatch(stream);
   }
   Peaks MeasurePeaks(void* /*stream*/) override { return model().NominalPeaks(); }
+  DeviceMemory Workspace(size_t bytes, void* stream) override {
+    return device_.Workspace(bytes, stream);
+  }
   std::unique_ptr<Kernel> Load(const KernelImage& image) override {
     if (kernels_to_tamper_with-- <= 0) return device_.Load(image);
     return std::make_unique<Tampered>(*loaded_.emplace_back(device_.Load(image)), launch);

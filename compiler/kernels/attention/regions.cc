@@ -266,10 +266,10 @@ Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
       Band(extent.queries.end - 1, extent.queries.begin).RelativeTo(block.first);
   const Expr starts_early =
       bounds_.lower.empty() ? tile::Bool(false) : covered.begin < seen_by_all.begin;
-  const Expr partial = bounds_.given.Is(yes) || padded
-                           ? starts_early | (covered.end > seen_by_all.end) |
-                                 Not(sparsity_.Of(extent).must)
-                           : tile::Bool(true);
+  const Expr partial =
+      bounds_.given.Is(yes) || padded
+          ? starts_early | (covered.end > seen_by_all.end) | Not(sparsity_.Of(extent).must)
+          : tile::Bool(true);
   const Tiles operands = LoadOperands(bounds_.given, block);
   // A tile in registers takes the given mask in a step of its own, so whole blocks skip the rest.
   const bool apart = padded && !bounds_.given.Is(yes);

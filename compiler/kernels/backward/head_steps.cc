@@ -114,7 +114,8 @@ Tile HeadSteps::ForScores(const Weighed& weighed, const Tile& products, const Ke
   const Tile of_weights = AfterDropout(products, block);
   Mark(phases::kDS);
   Tile gradient =
-      Tile::Map({of_weights, weighed.sloped_weights.value_or(weighed.weights), statistics.of(Statistic::kMinusDelta)},
+      Tile::Map({of_weights, weighed.sloped_weights.value_or(weighed.weights),
+                 statistics.of(Statistic::kMinusDelta)},
                 [gain = output_scale_](Values x) { return Fma(x[0], gain, x[2]) * x[1]; });
   if (d_bias_) d_bias_->Add(gradient, block);
   if (weighed.slope) gradient = Sloped(gradient, weighed.weights, *weighed.slope);

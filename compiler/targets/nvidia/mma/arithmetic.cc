@@ -56,12 +56,13 @@ Factor ToTf32(const Registers& words, Split split, bool is_left) {
 }
 
 // One strip's fragments, for a run of steps.
-std::vector<Factor> FactorsOf(const Arithmetic& arithmetic, const Side& side, bool is_left, int strip, int first,
-                              int steps) {
+std::vector<Factor> FactorsOf(const Arithmetic& arithmetic, const Side& side, bool is_left,
+                              int strip, int first, int steps) {
   std::vector<Factor> factors;
   for (int step = first; step < first + steps; ++step) {
     const Registers words = side.fragment(strip, step);
-    factors.push_back(arithmetic.left == DType::kF32 ? ToTf32(words, arithmetic.split, is_left) : Factor{words});
+    factors.push_back(arithmetic.left == DType::kF32 ? ToTf32(words, arithmetic.split, is_left)
+                                                     : Factor{words});
   }
   return factors;
 }
@@ -139,9 +140,11 @@ Registers MultiplySides(const Arithmetic& arithmetic, const Side& left, const Si
     const int steps = std::min(run.value_or(1), left.steps - first);
     const bool apart = run && (addend || first > 0);
     if (arithmetic.splits() && first > 0) KeepRunsApart();
-    for (int m = 0; m < left.count; ++m) a[m] = FactorsOf(arithmetic, left, /*is_left=*/true, m, first, steps);
+    for (int m = 0; m < left.count; ++m)
+      a[m] = FactorsOf(arithmetic, left, /*is_left=*/true, m, first, steps);
     for (int n = 0; n < right.count; ++n) {
-      const std::vector<Factor> b = FactorsOf(arithmetic, right, /*is_left=*/false, n, first, steps);
+      const std::vector<Factor> b =
+          FactorsOf(arithmetic, right, /*is_left=*/false, n, first, steps);
       for (int m = 0; m < left.count; ++m) {
         for (const int half : {0, 1}) {
           const Sums total =

@@ -24,7 +24,7 @@ struct Arithmetic {
   Split split = Split::kNone;
   // The sides have changed places since an earlier pass, whose bits the product must still give.
   bool swapped = false;
-  bool converts_fp8 = false;     // The chip has an instruction for that.
+  bool converts_fp8 = false;  // The chip has an instruction for that.
   // The stream arrives as StoredRows, and the block decodes each stage into one more buffer.
   bool decodes = false;
   // The warps of a strip take the stream's columns in turn, a granule at a time.
@@ -51,8 +51,8 @@ struct Side {
   std::function<tile::Registers(int strip, int step)> fragment;
 };
 
-// The sum of `count` terms, pairwise, with the even ones apart from the odd ones. So it has the same
-// bits if 2, 4 or 8 slices take the terms in turn, and their sums are added in this way too.
+// The sum of `count` terms, pairwise, with the even ones apart from the odd ones. So it has the
+// same bits if 2, 4 or 8 slices take the terms in turn, and their sums are added in this way too.
 // `add` returns a term plus the sum so far, if there is one.
 using AddTerm = std::function<tile::Registers(int, const std::optional<tile::Registers>&)>;
 tile::Registers SumAsSlicesWould(int count, int slices, const AddTerm& add);

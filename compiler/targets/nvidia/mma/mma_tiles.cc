@@ -133,7 +133,7 @@ tile::PendingTile MmaTiles::Mma(const Tile& left, const Matrix& right,
   }
   const Registers held = left.At();
   const Registers part = MultiplyOverColumns(arithmetic, HeldSide(arithmetic, held, fragments_),
-                                       RightSide(arithmetic, staged, Depth::kColumns));
+                                             RightSide(arithmetic, staged, Depth::kColumns));
   const Tile product(ProductLayout(right.row_axis, staged.rows),
                      strip_.SumOfSlices(Unscaled(held, fragments_, part)));
   return addend ? *addend + product : product;
