@@ -15,33 +15,44 @@ Expr PlaceInBlock(const Matrix& matrix, const Expr& column) {
   return (matrix.first_column + Cast(column, Scalar::kI32)) % kBlockElements;
 }
 
-Expr Scaled(const BlockFormat& format, const Expr& levels, const Registers& factors) {
-  const auto factor = [&](int i) {
-    const bool is_half = factors[i].type() == kHalf;
-    return is_half ? Primitives::Current().Widen(factors[i], DType::kF16) : factors[i];
-  };
-  // The product is exact, so fusing changes nothing.
-  return format.has_minimum ? Fma(levels, factor(0), factor(1)) : levels * factor(0);
+Expr DecodeBlock(const BlockFormat& format, const Expr& bytes, const Registers& loaded,
+                 const Expr& place) {
+  Registers factors(format.halves());
+  for (int i = 0; i < format.halves(); ++i)
+    factors[i] = Primitives::Current().Widen(loaded[i], DType::kF16);
+  if (format.code_bits == 8) return WithFactors(Cast(bytes, Scalar::kF32), factors);
+  Expr codes = ZeroExtend(bytes, Scalar::kI32) >> place / kHalfBlock * 4 & 15;
+  if (format.code_bits == 5)
+    codes = codes | (loaded.back() >> place >> Ramp(bytes.type().lanes) & 1) << 4;
+  return WithFactors(LevelsOf(format, codes), factors);
 }
 
-Expr DecodeBlock(const BlockFormat& format, const Expr& bytes, const Registers& factors,
-                 const Expr& place) {
-  if (format.code_bits == 8) return Scaled(format, Cast(bytes, Scalar::kF32), factors);
-  const int count = bytes.type().lanes;
-  const Expr shifted = ZeroExtend(bytes, Scalar::kI32) >> place / kHalfBlock * 4;
-  if (format.code_bits == 5) {
-    const Expr fifth = (factors.back() >> place >> Ramp(count) & 1) << 4;
-    return Scaled(format, LevelsOf(format, (shifted & 15) | fifth), factors);
-  }
-  if (count == kHalfBlock) {
-    // A block has only 16 different values, which serve both its halves.
-    const Expr values = Scaled(format, LevelsOf(format, Ramp(kHalfBlock)), factors);
-    if (const auto picked = Primitives::Current().Permute(values, shifted)) return *picked;
-  }
-  return Scaled(format, LevelsOf(format, shifted & 15), factors);
-}
+Expr Byte(int value) { return Expr::Constant({Scalar::kI8}, value); }
 
 }  // namespace
+
+// A block format's product is exact, so fusing changes nothing.
+Expr WithFactors(const Expr& levels, const Registers& factors) {
+  return factors.size() > 1 ? Fma(levels, factors[0], factors[1]) : levels * factors[0];
+}
+
+Expr LoadBlockLevels(const Matrix& matrix, const Expr& row, const Expr& column) {
+  const BlockFormat& format = Info(matrix.dtype).block;
+  if (format.code_bits == 8) return LoadCodes(matrix, row, column, kBlockElements);
+  const Expr bytes = LoadCodes(matrix, row, column, kHalfBlock);
+  // There is no shift of bytes.
+  const Expr high = Bitcast(Bitcast(bytes, {Scalar::kI32, 4}) >> 4, bytes.type());
+  Expr codes = Concatenate({bytes, high}) & Byte(15);
+  if (format.code_bits == 5) {
+    const Expr fifth = Bitcast(LoadFactors(matrix, row, column).back(), {Scalar::kBool, kBlockElements});
+    codes = codes | Select(fifth, Byte(16), Byte(0));
+  }
+  if (!format.levels) return codes - Byte(format.zero_code());
+  std::vector<Expr> table;
+  for (const int8_t level : *format.levels) table.push_back(Byte(level));
+  if (const auto levels = Primitives::Current().LookUp(MakeVector(table), codes)) return *levels;
+  return Cast(LevelsOf(format, Cast(codes, Scalar::kI32)), Scalar::kI8);
+}
 
 Expr LevelsOf(const BlockFormat& format, const Expr& codes) {
   if (!format.levels) return Cast(codes - format.zero_code(), Scalar::kF32);
@@ -68,12 +79,9 @@ Registers LoadFactors(const Matrix& matrix, const Expr& row, const Expr& column)
     return scales != nullptr ? Registers{LoadCodes(*scales, row, 0, 1)} : Registers();
   const BlockFormat& format = Info(matrix.dtype).block;
   const Expr start = matrix.Address(row, column);
-  const Expr block = (matrix.first_column + column) / kBlockElements;
-  Registers factors;
-  for (int i = 0; i < format.halves(); ++i) {
-    factors.push_back(scales != nullptr ? scales->Read(row, block * format.halves() + i)
-                                        : Load(kHalf, Advance(start, i * kHalf.bytes())));
-  }
+  Registers factors(format.halves());
+  for (int i = 0; i < format.halves(); ++i)
+    factors[i] = Load(kHalf, Advance(start, i * kHalf.bytes()));
   if (format.code_bits == 5)
     factors.push_back(Load(kI32, Advance(start, format.fifth_bits_offset()), kHalf.bytes()));
   return factors;

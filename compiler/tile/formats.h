@@ -15,6 +15,11 @@ Registers LoadFactors(const Matrix& matrix, const Expr& row, const Expr& column)
 // To f32, with the best instructions that the current target has. It reads no memory.
 Expr Decode(const Matrix& matrix, const Expr& codes, const Registers& factors, const Expr& column);
 
+// The same in two steps, for SIMD lanes: a whole block's levels as bytes, and then f32 levels times
+// a scale, plus any minimum.
+Expr LoadBlockLevels(const Matrix& matrix, const Expr& row, const Expr& column);
+Expr WithFactors(const Expr& levels, const Registers& factors);
+
 // The levels that codes of four bits stand for, as f32.
 Expr LevelsOf(const BlockFormat& format, const Expr& codes);
 

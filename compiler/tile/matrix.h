@@ -44,8 +44,7 @@ struct Matrix {
   std::string_view name;  // Its MatrixNeed's, if it is part of one of the launch's tensors.
   // Where a block format's column 0 is among those at `data`, which is always a row's start.
   Expr first_column = 0;
-  // What each row is multiplied by, in a matrix with the same rows. For a block format, a copy in
-  // f32 of the halves that begin its blocks, which is quicker to read.
+  // What each row is multiplied by, in a matrix with the same rows.
   std::shared_ptr<const Matrix> scales = nullptr;
   int alignment = 0;  // In bytes, of runs of elements that are read or written whole, if known.
 
@@ -54,7 +53,7 @@ struct Matrix {
   bool staged_transposed() const { return width > 0 && row_stride.known() == 1; }
   Matrix AsStaged() const { return staged_transposed() ? Transposed() : *this; }
   ElementFormat format() const {
-    return {dtype, scales && !IsBlockFormat(dtype) ? scales->dtype : DType::kNone};
+    return {dtype, scales ? scales->dtype : DType::kNone};
   }
   bool mapped() const { return static_cast<bool>(row_offset); }
   bool contiguous_rows() const { return column_stride.known() == 1; }

@@ -107,8 +107,8 @@ class Primitives {
   virtual Expr Exp2(const Expr& x);
   // To 2^-11 of the result.
   virtual Expr RoughTanh(const Expr& x);
-  // table[index % 16] in each lane, of 16 f32s, if one instruction does that.
-  virtual std::optional<Expr> Permute(const Expr& /*table*/, const Expr& /*indices*/) {
+  // For each of 32 bytes, its entry in a table of 16 bytes, if one instruction does that.
+  virtual std::optional<Expr> LookUp(const Expr& /*table*/, const Expr& /*indices*/) {
     return std::nullopt;
   }
   virtual Expr Widen(const Expr& stored, DType dtype);

@@ -38,8 +38,7 @@ void ValidateBackward(const Attention& problem) {
             "{} belongs to the backward pass, which takes d_out", name);
     if (!signature.backward || !HasHeadDim(operand)) continue;
     const DType dtype = problem[operand].dtype;
-    Require(SizeOf(dtype) > 1, "{} is {}, and {} has no gradient; use f32, f16 or bf16", name,
-            Name(dtype), IsFp8(dtype) ? "fp8" : "a quantised format");
+    RequireGradient(operand, dtype);
     Require(operand == Operand::kOut || dtype == problem[Operand::kQ].dtype, "{} is {}; use q's {}",
             name, Name(dtype), Name(problem[Operand::kQ].dtype));
   }
@@ -117,6 +116,12 @@ KeySpan FirstBand(const Attention& problem) {
 }
 
 }  // namespace
+
+void RequireGradient(Operand operand, DType dtype) {
+  Require(!HasHeadDim(operand) || SizeOf(dtype) > 1,
+          "{} is {}, and {} has no gradient; use f32, f16 or bf16", Name(operand), Name(dtype),
+          IsFp8(dtype) ? "fp8" : "a quantised format");
+}
 
 DType AttentionSignature::product_dtype() const {
   const auto has_range_of_f32 = [&](Operand operand) {

@@ -167,6 +167,9 @@ KeySpan VisibleKeys(const Attention& problem, int64_t first, int64_t last);
 
 double VisiblePairs(const Attention& problem);
 
+// Refuses a dtype that the backward pass cannot take for that operand.
+void RequireGradient(Operand operand, DType dtype);
+
 // With key_indices, the batch of decode steps that does the same work. Otherwise the problem.
 Attention WithListsAsSequences(Attention problem);
 

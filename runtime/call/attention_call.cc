@@ -208,6 +208,8 @@ AttentionCall::AttentionCall(const jitattn_attention_args& given)
             ? CachedDTypeOf(Name(operand), Name(operand), *tensors[operand],
                             operand == Operand::kK ? given.k_format : given.v_format)
             : DTypeOf(operand, *tensors[operand])};
+    // Before the gradient, which a caller has made like it, is refused for its dtype.
+    if (given.d_out != nullptr) RequireGradient(operand, problem_[operand].dtype);
   }
   for (const Operand operand : kMainOperands) {
     Require(tensors[operand] != nullptr, "{} is required", Name(operand));

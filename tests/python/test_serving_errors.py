@@ -69,7 +69,7 @@ ANGLES = np.ones((7, 16), np.float32)
         ({"kv_lengths": [0, 6]}, "kv_lengths[1] is 6, with 3 to append; a sequence holds 0 to 8"),
         ({"kv_lengths": [0, -1]}, "kv_lengths[1] is -1"),
         ({"page_table": [[0, 1], [2, -1]]}, "page_table[1, 1] is -1, and there are 4 pages"),
-        ({"page_table": [[0, 1], [4, 3]]}, "page_table[1, 0] is 4"),
+        ({"page_table": [[4, 1], [2, 3]]}, "page_table[0, 0] is 4"),
         ({"k_format": "q4_0"}, "k_format is q4_0, so k_pages must be uint8"),
         (
             {"v_format": "q4_0"},

@@ -42,8 +42,8 @@ TEST(ProblemText, ErrorsNameTheCause) {
            {"sq=9,d=8,d=8", "d is given twice"},
            {"sq=9,d=8,heads=2", "unknown key 'heads'"},
            {"sq=9,d=8,causal", "'causal' is not of the form key=value"},
-           {"sq=9,d=8,dtype=int8", "dtype is 'int8'; use f32"},
-           {"sq=9,d=8,dtype=f16,k_dtype=f32", "k is f32 but q is f16"},
+           {"sq=9,d=8,dtype=int8", "q is i8; use f32"},
+           {"sq=9,d=8,k_dtype=i8", "k is i8, which needs k_token_scales"},
            {"sq=9,d=8,h=16,hkv=6",
             "k has 6 heads, which does not divide q's 16; use 1, 2, 4, 8 or 16"},
        }) {

@@ -39,7 +39,7 @@ Registers Parted(const Expr& joined) {
 Expr Uniform(const Expr& value) { return Call("readfirstlane", value.type(), {value}); }
 
 Expr Opaque(const Expr& word) {
-  return Emitter::Current().Assembly("", "=v,0", {tile::kI32}, {word})[0];
+  return Emitter::Current().Assembly("", "=v,0", {word.type()}, {word})[0];
 }
 
 Expr PermuteBytes(const Expr& low, const Expr& high, std::array<int, 4> bytes) {

@@ -33,10 +33,11 @@ void CpuPrimitives::Spread(int count, bool adjacent, const Share& body) {
   tile::For({0, count}, lanes, [&](const Expr& first) { body(Min(first, count - lanes), lanes); });
 }
 
-std::optional<Expr> CpuPrimitives::Permute(const Expr& table, const Expr& indices) {
-  if (native_lanes_ != table.type().lanes) return std::nullopt;
-  return tile::Emitter::Current().Intrinsic("llvm.x86.avx512.permvar.sf.512", {table.type()},
-                                            {table, indices})[0];
+std::optional<Expr> CpuPrimitives::LookUp(const Expr& table, const Expr& indices) {
+  constexpr int kAvx2Lanes = 8;
+  if (native_lanes_ < kAvx2Lanes) return std::nullopt;
+  return tile::Emitter::Current().Intrinsic("llvm.x86.avx2.pshuf.b", {indices.type()},
+                                            {tile::Concatenate({table, table}), indices})[0];
 }
 
 // The bits of an fp8 number, lined up with f16's, make the same number but for the exponent's bias.

@@ -22,7 +22,7 @@ class CpuPrimitives final : public tile::Primitives {
 
   tile::Storage Allocate(int values, tile::Lifetime lifetime) override;
   tile::Expr ExchangeLanes(const tile::Expr& value, int mask) override;
-  std::optional<tile::Expr> Permute(const tile::Expr& table, const tile::Expr& indices) override;
+  std::optional<tile::Expr> LookUp(const tile::Expr& table, const tile::Expr& indices) override;
   tile::Expr Widen(const tile::Expr& stored, DType dtype) override;
 
  private:

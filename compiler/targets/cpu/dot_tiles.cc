@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "compiler/targets/cpu/lookahead.h"
+#include "compiler/targets/cpu/unpacked_rows.h"
 #include "compiler/tile/emitter.h"
-#include "compiler/tile/formats.h"
 #include "support/error.h"
 #include "support/integers.h"
 
@@ -83,54 +83,31 @@ Matrix Mine(const Matrix& block) {
   });
 }
 
-// Gathers all the scales of a block's `rows` rows, and widens them a vector at a time. That leaves
-// the products only a load for each, where they would spend as long on scales as on elements.
-Matrix WithScalesAtHand(const Matrix& block, int rows) {
-  if (!block.format().has_scales()) return block;
-  const bool in_blocks = IsBlockFormat(block.dtype);
-  const int run = in_blocks ? kBlockElements : block.MostColumns();
-  const int halves = in_blocks ? Info(block.dtype).block.halves() : 1;
-  const int in_a_row = block.MostColumns() / run * halves;
-  Primitives& target = Primitives::Current();
-  const int lanes = target.lanes_per_value();
-  const auto table = [&](DType dtype) {
-    const int vectors = CeilDiv(rows * in_a_row * SizeOf(dtype), lanes * tile::kF32.bytes());
-    return Matrix{.data = target.Allocate(vectors, tile::Lifetime::kTurn).Address(0),
-                  .dtype = dtype,
-                  .row_stride = in_a_row,
-                  .column_stride = 1};
-  };
-  const Matrix stored = table(in_blocks ? DType::kF16 : block.scales->dtype);
-  For({0, rows}, 1, [&](const Expr& index) {
-    const Matrix row = block.Row(Max(Min(index, block.rows.end - 1), block.rows.begin));
-    for (int i = 0; i < in_a_row; i += halves) {
-      const Registers factors = LoadFactors(row, 0, i / halves * run);
-      for (int j = 0; j < halves; ++j) tile::Store(factors[j], stored.Address(index, i + j));
-    }
-  });
-  if (stored.dtype == DType::kF32) return block.WithScales(stored);
-  const Matrix widened = table(DType::kF32);
-  For({0, rows * in_a_row}, lanes,
-      [&](const Expr& first) { widened.Write(0, first, stored.Read(0, first, lanes)); });
-  return block.WithScales(widened);
-}
-
 std::vector<int> LanesFrom(int first, int count, int step = 1) {
   std::vector<int> lanes(count);
   for (int i = 0; i < count; ++i) lanes[i] = first + i * step;
   return lanes;
 }
 
-// Lane i of the result is the sum of all the lanes of vectors[i].
+// Lane i of the result is the sum of all the lanes of vectors[i]. Only the last steps move anything
+// between a vector's 128-bit parts, which is slow.
 Expr SumEach(Registers vectors) {
   const int lanes = vectors[0].type().lanes;
-  for (int left = lanes; left > 1; left /= 2) {
+  for (int bit = 1; bit < lanes; bit *= 2) {
+    const auto half = [&](const Expr& a, const Expr& b, int which) {
+      std::vector<int> sources(lanes);
+      for (int lane = 0; lane < lanes; ++lane) {
+        const int element = bit == 1 ? lane / 4 * 4 + lane / 2 % 2 + 2 * which : (lane & ~bit) + bit * which;
+        sources[lane] = ((lane & bit) != 0 ? lanes : 0) + element;
+      }
+      return Emitter::Current().Shuffle(a, b, sources);
+    };
     Registers halved;
     for (size_t i = 0; i < vectors.size(); i += 2) {
       const Expr& a = vectors[i];
       const Expr& b = vectors[std::min(i + 1, vectors.size() - 1)];
-      const Expr evens = Emitter::Current().Shuffle(a, b, LanesFrom(0, lanes, 2));
-      halved.push_back(evens + Emitter::Current().Shuffle(a, b, LanesFrom(1, lanes, 2)));
+      const Expr first = half(a, b, 0);
+      halved.push_back(first + half(a, b, 1));
     }
     vectors = halved;
   }
@@ -183,31 +160,15 @@ std::unique_ptr<tile::Channel> DotTiles::Open(const tile::Stream& stream) {
   return std::make_unique<AddressChannel>(stream);
 }
 
-// Between them, the calls for one block ask for all of the next, in the order of memory.
+// Between them, each warp's `block_k` calls ask for all of the next block, in the order of memory.
 // They walk its two halves at once, which lets the hardware run ahead in both.
-void DotTiles::Prefetch(const Matrix& block, const Expr& streamed, const Expr& column,
-                        int columns) const {
-  const int size = SizeOf(block.dtype);
-  const int width = *block.columns.end.known();
-  // A piece of a row of blocks may be part of one, and may start anywhere in a line.
-  const bool in_blocks = IsBlockFormat(block.dtype);
-  const int bytes = in_blocks
-                        ? block.format().BytesOf(RoundUp(columns, kBlockElements)) + kLineBytes - 2
-                        : columns * size;
-  const int pieces = width % (blueprint_.unroll * blueprint_.lanes) == 0 ? width / columns : 1;
+void DotTiles::Prefetch(const Matrix& block, const Expr& index) const {
   const int planes = blueprint_.warps;
-  const Expr call =
-      (Primitives::Current().WarpIndex() * pieces + (pieces > 1 ? column / columns : 0)) *
-          blueprint_.block_k +
-      streamed;
-  const Expr piece = call % 2 * (planes * pieces * blueprint_.block_k / 2) + call / 2;
-  const Expr row = piece / pieces;
-  const Expr start = Advance(block.Address(row / planes + blueprint_.block_k,
-                                           pieces > 1 ? piece % pieces * columns : column),
-                             row % planes * block.warp_stride * size);
-  for (int byte = 0; byte < bytes; byte += kLineBytes) {
-    jitattn::Prefetch(Advance(start, byte), CacheLevel::kSecond);
-  }
+  const Expr call = Primitives::Current().WarpIndex() * blueprint_.block_k + index;
+  const Expr row = call % 2 * (planes * blueprint_.block_k / 2) + call / 2;
+  const Expr start = Advance(block.Address(row / planes + blueprint_.block_k, 0),
+                             row % planes * block.warp_stride * SizeOf(block.dtype));
+  PrefetchRow(block, start, CacheLevel::kSecond);
 }
 
 Tile DotTiles::DotProducts(const Tile& held, const Matrix& block) const {
@@ -216,25 +177,21 @@ Tile DotTiles::DotProducts(const Tile& held, const Matrix& block) const {
   const int at_once = std::min<int>(lanes / std::bit_ceil<unsigned>(rows), kMostRowsAtOnce);
   const int depth = held.layout().swept->size;
   const tile::Layout layout = ProductLayout(Axis::kStream, blueprint_.block_k);
-  const Matrix mine = WithScalesAtHand(Mine(block), blueprint_.block_k);
+  const UnpackedRows mine(Mine(block), blueprint_.block_k);
   // Those of rows outside the range are never written, so the kernel must hide them.
   const tile::Storage products =
       Primitives::Current().Allocate(layout.RegisterCount(), tile::Lifetime::kTurn);
   For({block.rows.begin / at_once * at_once, block.rows.end}, at_once, [&](const Expr& first) {
-    std::vector<Matrix> some(at_once);
-    for (int j = 0; j < at_once; ++j) {
-      some[j] = mine.Row(first + j);
-      Prefetch(block, first + j, 0, depth * lanes);
-    }
+    for (int j = 0; j < at_once; ++j) Prefetch(block, first + j);
     const std::vector<tile::Variable> sums =
         MakeVariables(rows * at_once, tile::Splat(0.0F, lanes));
     const tile::Sweep sweep{{0, depth}, {depth <= kMostUnrolled ? depth : kMostUnrolled / 2, 1}};
     sweep.ForEachStep([&](const Step& step) {
+      const UnpackedRows some = mine.At(first, step.first * lanes, sweep.widths[0] * lanes);
       for (int n = 0; n < step.count; ++n) {
         const Registers left = held.At({step.first + n});
         for (int j = 0; j < at_once; ++j) {
-          const Expr right =
-              some[j].Read(0, Cast(step.first, tile::Scalar::kI64) * lanes + n * lanes, lanes);
+          const Expr right = some.Read(j, n * lanes, lanes);
           for (int i = 0; i < rows; ++i) {
             const tile::Variable& sum = sums[i * at_once + j];
             sum.Set(Fma(left[i], right, sum.Get()));
@@ -258,27 +215,37 @@ Tile DotTiles::WeightedSums(const Tile& weights, const Matrix& block) const {
   const int lanes = blueprint_.lanes;
   const int rows = blueprint_.warp_rows();
   const tile::Layout layout = ProductLayout(block.column_axis, *block.columns.end.known());
-  const Expr stored = weights.Keep().Address(0);
-  const Matrix mine = WithScalesAtHand(Mine(block), blueprint_.block_k);
-  return {layout, {{0, layout.swept->size}, {blueprint_.unroll, 1}}, [=, this](const Step& step) {
-            const std::vector<tile::Variable> sums =
-                MakeVariables(step.count * rows, tile::Splat(0.0F, lanes));
-            For(block.rows, 1, [&](const Expr& streamed) {
-              const Matrix row = mine.At(0, step.first * lanes).Row(streamed);
-              if (!nested_) Prefetch(block, streamed, step.first * lanes, step.count * lanes);
-              const Matrix column{
-                  .data = Advance(stored, Cast(streamed, tile::Scalar::kI64) * tile::kF32.bytes()),
-                  .row_stride = blueprint_.block_k};
-              for (int j = 0; j < step.count; ++j) {
-                const Expr right = row.Read(0, j * lanes, lanes);
-                for (int i = 0; i < rows; ++i) {
-                  const tile::Variable& sum = sums[j * rows + i];
-                  sum.Set(Fma(column.Read(i, 0), right, sum.Get()));
-                }
-              }
-            });
-            return ValuesOf(sums);
-          }};
+  UnpackedRows mine(Mine(block), blueprint_.block_k);
+  const Matrix stored = mine.MoveScalesInto(
+      {.data = weights.Keep().Address(0), .row_stride = blueprint_.block_k, .column_stride = 1}, rows);
+  const int width = std::min(blueprint_.unroll, layout.swept->size);
+  // So many passes over the block share the prefetches, each of which serves so many rows.
+  const int passes = std::min<int>(std::bit_floor<unsigned>(layout.swept->size / width), lanes);
+  const auto pass = [=, this](const Step& step) {
+    const std::vector<tile::Variable> sums =
+        MakeVariables(step.count * rows, tile::Splat(0.0F, lanes));
+    const auto add_rows = [&](const Step& streamed) {
+      const UnpackedRows some = mine.At(streamed.first, step.first * lanes, width * lanes);
+      for (int n = 0; n < streamed.count; ++n) {
+        for (int j = 0; j < step.count; ++j) {
+          const Expr right = some.Read(n, j * lanes, lanes);
+          const Matrix left = stored.At(some.WeightsFor(j * lanes) * rows, streamed.first);
+          for (int i = 0; i < rows; ++i) {
+            const tile::Variable& sum = sums[j * rows + i];
+            sum.Set(Fma(left.Read(i, n), right, sum.Get()));
+          }
+        }
+      }
+    };
+    const Expr first_call = step.first / width % passes * (blueprint_.block_k / passes);
+    tile::Sweep{block.rows, passes > 1 ? std::vector{passes, 1} : std::vector{1}}.ForEachStep([&](const Step& some) {
+      if (!nested_ && step.count == width && some.count == passes)
+        Prefetch(block, first_call + some.first / passes);
+      add_rows(some);
+    });
+    return ValuesOf(sums);
+  };
+  return {layout, {{0, layout.swept->size}, {blueprint_.unroll, 1}}, pass};
 }
 
 tile::PendingTile DotTiles::Mma(const Tile& left, const Matrix& right,

@@ -30,8 +30,7 @@ class DotTiles final : public tile::SequentialTiles {
  private:
   tile::Tile DotProducts(const tile::Tile& held, const tile::Matrix& block) const;
   tile::Tile WeightedSums(const tile::Tile& weights, const tile::Matrix& block) const;
-  void Prefetch(const tile::Matrix& block, const tile::Expr& streamed, const tile::Expr& column,
-                int columns) const;
+  void Prefetch(const tile::Matrix& block, const tile::Expr& index) const;
 
   Blueprint blueprint_;
   bool nested_;

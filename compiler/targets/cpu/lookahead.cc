@@ -14,6 +14,13 @@ void Prefetch(const Expr& address, CacheLevel level) {
   tile::Emitter::Current().Intrinsic("llvm.prefetch", {}, {address, 0, static_cast<int>(level), 1});
 }
 
+void PrefetchRow(const Matrix& matrix, const Expr& start, CacheLevel level) {
+  const int bytes = matrix.format().BytesOf(matrix.MostColumns());
+  for (int byte = 0; byte < bytes; byte += kLineBytes) Prefetch(Advance(start, byte), level);
+  // A row of blocks may start anywhere in a line.
+  if (IsBlockFormat(matrix.dtype)) Prefetch(Advance(start, bytes - 1), level);
+}
+
 Lookahead::Lookahead(tile::Stream stream, const Expr& turns, int rows_after)
     : stream_(std::move(stream)) {
   const auto share = [&](const Expr& rows) { return (rows + turns - 1) / turns; };

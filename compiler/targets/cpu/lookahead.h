@@ -10,6 +10,7 @@ enum class CacheLevel { kSecond = 2, kFirst = 3 };
 
 // It cannot fault, whatever the address.
 void Prefetch(const tile::Expr& address, CacheLevel level);
+void PrefetchRow(const tile::Matrix& matrix, const tile::Expr& start, CacheLevel level);
 
 // Asks for a stream's next block a few rows at a time, so that memory works while the
 // microkernels do. Asked for at once, the rows would stall the core as long as reading them does.
