@@ -208,7 +208,7 @@ def flash_attn_with_kvcache(
         k,
         v,
         kvcache.Place(cache_seqlens, cache_batch_idx, cache_leftpad, page_table, "page_table"),
-        kvcache.Rotary(rotary_cos, rotary_sin, rotary_interleaved, rotary_seqlens),
+        kvcache.Angles(rotary_cos, rotary_sin, rotary_interleaved, rotary_seqlens),
         options,
         descales=(q_descale, k_descale, v_descale),
         qv=qv,

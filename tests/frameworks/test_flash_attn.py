@@ -141,6 +141,13 @@ def test_a_refusal_names_the_argument_and_leaves_the_cache_alone(changes, words,
     [
         ({"cache_seqlens": [3, 4]}, "cache_seqlens[1] is 4, with 1 to append"),
         ({"cache_seqlens": [0, 4], "block_table": [[1, 2], [0, -1]]}, "block_table[1, 1] is -1"),
+        ({"k": torch.ones(2, 1, 2, 4)}, "k is [2, 1, 2, 4]"),
+        (dict.fromkeys(["k_cache", "v_cache"], torch.ones(3, 4, 2, 8)), "v_cache overlaps k_cache"),
+        (
+            {"k": torch.ones(2, 2, 2, 8), "v": torch.ones(2, 2, 2, 8), "cache_seqlens": [0, 1]}
+            | {"rotary_cos": [[1.0]] * 2, "rotary_sin": [[0.0]] * 2},
+            "cache_seqlens[1] is 1, which puts a token at 2, but rotary_cos has 2 positions",
+        ),
         ({"cache_seqlens": None}, "to append, give k, v and cache_seqlens"),
         (
             {"cache_seqlens": [1, 2], "rotary_cos": [[1.0]] * 2, "rotary_sin": [[0.0]] * 2},
@@ -202,32 +209,36 @@ BAD_PLACES = {
 }
 
 
-@pytest.mark.parametrize("alone", [False, True])
 @pytest.mark.parametrize("place", BAD_PLACES.values(), ids=BAD_PLACES)
-def test_a_compiled_append_with_no_place_changes_no_other_page(place, alone):
+def test_a_compiled_append_with_no_place_changes_nothing(place):
     torch.compiler.reset()
-    batch = 1 if alone else 2
-    options = {name: torch.tensor(x[:batch], dtype=torch.int32) for name, x in place.items()}
-    cache, new = [torch.randn(5, 4, 1, 8) for _ in range(2)], torch.randn(batch, 2, 1, 8)
-    right = torch.stack(cache)
-    if not alone:
-        right[:, 2, 1:3] = new[1]
+    options = {name: torch.tensor(x, dtype=torch.int32) for name, x in place.items()}
+    cache, new = [torch.randn(5, 4, 1, 8) for _ in range(2)], torch.randn(2, 2, 1, 8)
+    before = torch.stack(cache)
     compiled = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend="eager")
-    # The host's kernel refuses what a GPU's makes NaN.
     with (
         torch.no_grad(),
         pytest.raises(jitattn.InvalidArgument, match=r"(page_table|kv_lengths)\[0"),
     ):
         compiled(new, *cache, new, new, **options)
-    assert torch.equal(torch.stack(cache), right)
+    assert torch.equal(torch.stack(cache), before)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float8_e4m3fn])
-def test_inductor_appends_as_an_eager_call_does(dtype):
+def test_inductor_appends_in_place_as_an_eager_call_does(dtype, monkeypatch):
+    def noted(**arguments):
+        written.append(arguments["k_pages"].data_ptr())
+        append(**arguments)
+
+    written, append = [], jitattn.append
+    monkeypatch.setattr(jitattn, "append", noted)
+
     def results(function):
         cache = [torch.zeros(5, 4, 1, 8, dtype=dtype) for _ in range(2)]
         places = {"cache_seqlens": torch.tensor([3, 0]), "block_table": torch.tensor(PAGES)}
-        return [x.float() for x in (function(q, *cache, new, new, **places), *cache)]
+        out = function(q, *cache, new, new, **places)
+        assert written.pop() == cache[0].data_ptr()
+        return [x.float() for x in (out, *cache)]
 
     torch.compiler.reset()
     q, new = torch.randn(2, 2, 1, 8), torch.randn(2, 2, 1, 8).to(dtype)
@@ -311,13 +322,26 @@ def test_left_padding_copies_no_cache_whatever_its_strides(layouts, rows, backen
             )
 
 
-def test_a_compiled_rotation_past_its_table_makes_only_that_sequence_nan():
-    new, angles = torch.ones(2, 1, 1, 8), torch.ones(3, 2)
-    cache = [torch.zeros(2, 8, 1, 8) for _ in range(2)]
+def test_a_compiled_rotation_past_its_table_is_nan_for_a_query_and_an_error_for_a_key():
+    q, angles = torch.ones(2, 2, 1, 8), torch.ones(3, 2)
+    new, cache = q[:, :1], [torch.zeros(2, 8, 1, 8) for _ in range(2)]
     compiled = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend="eager")
-    out = compiled(new, *cache, new, new, angles, angles, torch.tensor([3, 2]))
-    assert out[0].isnan().all()
-    assert out[1].isfinite().all()
+    with (
+        torch.no_grad(),
+        pytest.raises(jitattn.InvalidArgument, match="rotary_cos has 3 positions"),
+    ):
+        compiled(q, *cache, new, new, angles, angles, torch.tensor([3, 1]), causal=True)
+    assert not torch.stack(cache).any()
+    out = compiled(q, *cache, new, new, angles, angles, torch.tensor([2, 1]), causal=True)
+    assert out.isnan().all(-1).flatten().tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(5, torch.float32), (8, torch.float64)])
+def test_keys_that_the_kernel_cannot_rotate(width, dtype):
+    new, cache = torch.ones(1, 1, 1, width), torch.zeros(2, 1, 2, 1, width)
+    cos, sin = torch.zeros(2, 1, dtype=dtype), torch.ones(2, 1, dtype=dtype)
+    flash_attn_with_kvcache(new, *cache, new, new, cos, sin, 1)
+    assert cache[0, 0, 1, 0].tolist() == [-1] + [1] * (width - 1)
 
 
 def test_nothing_is_autocast():

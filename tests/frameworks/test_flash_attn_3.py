@@ -97,6 +97,11 @@ def test_a_cache_of_latent_heads_is_not_copied():
         torch.testing.assert_close(
             three.flash_attn_with_kvcache(q, *parts, qv=qv, **place)[0], right
         )
+    new = cache[0, 2].clone()[None, None]
+    cache[0, 2] = torch.nan
+    place["cache_seqlens"] = 6
+    out = three.flash_attn_with_kvcache(q, k, v, new[..., 16:], new[..., :16], qv=qv, **place)
+    torch.testing.assert_close(out[0], right)
 
 
 @pytest.mark.parametrize("paged", [False, True])
@@ -172,6 +177,8 @@ def test_ragged_queries_and_new_keys(place):
     """The last token of q, k and v belongs to no sequence."""
     q, k, v = torch.randn(6, 4, 8), torch.randn(7, 2, 8), torch.randn(7, 2, 8)
     angles, lengths, rotary_starts = torch.randn(20, 4), ints(3, 9), ints(7, 1)
+    # The append itself rotates keys whose positions are their places in the cache.
+    rotary_starts = lengths if place in ("plain", "compiled") else rotary_starts
     starts = [1, 4] if place in ("leftpad", "unlike") else [0, 0]
     cache = torch.randn(2, 2, 16, 2, 8)
     after, right = cache.clone(), []
@@ -198,7 +205,7 @@ def test_ragged_queries_and_new_keys(place):
         cu_seqlens_q=ints(0, 3, 5),
         cu_seqlens_k_new=ints(0, 4, 6),
         max_seqlen_q=3,
-        rotary_seqlens=rotary_starts,
+        rotary_seqlens=None if rotary_starts is lengths else rotary_starts,
         causal=True,
         scheduler_metadata=three.get_scheduler_metadata(2, 3, 16, 4, 2, 8, lengths),
         return_softmax_lse=True,
@@ -212,12 +219,17 @@ def test_ragged_queries_and_new_keys(place):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"cache_seqlens": ints(1, 7)}, r"cache_seqlens\[1\] is 7; use 0 to 6"),
+        ({"cache_seqlens": ints(1, 7)}, r"cache_seqlens\[1\] is 7, with 2 to append"),
         ({"page_table": ints([0, 1], [2, -1])}, r"page_table\[1, 1\] is -1"),
         ({"page_table": ints([0, 1], [9, 2])}, r"page_table\[1, 0\] is 9"),
         ({"cu_seqlens_k_new": ints(0, 4, 3)}, "cu_seqlens_k_new must start at 0"),
         ({"cu_seqlens_q": ints(0, 3, 9)}, r"cu_seqlens_q\[2\]"),
         ({"cache_batch_idx": ints(0, 2)}, r"cache_batch_idx\[1\] is 2; use 0 to 1"),
+        (
+            dict.fromkeys(["rotary_cos", "rotary_sin"], torch.ones(8, 2))
+            | {"rotary_seqlens": ints(0, 7)},
+            r"rotary_seqlens\[1\] is 7, which puts a token at 8",
+        ),
         ({"cache_leftpad": ints(0, 0)}, "page_table takes no cache_leftpad"),
         ({"qv": torch.zeros(5, 2, 4)}, r"qv is \[5, 2, 4\]"),
     ],

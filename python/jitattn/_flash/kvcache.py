@@ -1,6 +1,5 @@
 """The steps of flash_attn_with_kvcache: rotate, append, and attend to the cache."""
 
-import re
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +7,9 @@ from torch import Tensor
 
 from jitattn._errors import InvalidArgument
 from jitattn._flash import calls
-from jitattn._flash_attn_cache import Cache, rotated
+from jitattn._flash.cache import Cache
+from jitattn._flash.rotary import Rotary
+from jitattn._pytorch.append_operator import append
 from jitattn._pytorch.tensor_checks import is_readable
 
 HELP = calls.HELP | {
@@ -40,77 +41,74 @@ class Place(NamedTuple):
     table_name: str
 
 
-class Rotary(NamedTuple):
+class Angles(NamedTuple):
+    """The arguments of a rotary embedding, if there is one."""
+
     cos: Tensor | None
     sin: Tensor | None
     interleaved: bool
     starts: Tensor | None = None  # By default, the cache's lengths.
 
 
-def _tokens_of(offsets: Tensor, tokens: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each token's sequence, its place there, and whether any sequence has it."""
-    index = torch.arange(tokens, device=offsets.device, dtype=offsets.dtype)
-    sequences = torch.searchsorted(offsets[1:].contiguous(), index, right=True)
-    owned = sequences < offsets.shape[0] - 1
-    sequences = sequences.where(owned, 0)
-    return sequences, (index - offsets[sequences]).where(owned, 0), owned
-
-
-def _rotated(
-    x: Tensor, offsets: Tensor | None, starts: Tensor, moving: bool, rotary: Rotary
-) -> Tensor:
+def _count_new(cache: Cache, k: Tensor, v: Tensor, offsets: Tensor | None) -> None:
+    calls.require_dims(4 if offsets is None else 3, k=k, v=v)
+    tokens = (cache.batch, k.shape[1]) if offsets is None else k.shape[:1]
+    for name, new, held in (("k", k, cache.keys), ("v", v, cache.values)):
+        shape = (*tokens, *held.shape[2:])
+        if new.shape != shape or new.dtype != held.dtype:
+            raise InvalidArgument(
+                f"{name} is {list(new.shape)} {new.dtype}; use {list(shape)} {held.dtype}"
+            )
+        if new.device != held.device:
+            raise InvalidArgument(f"{name} is on {new.device}; use the cache's {held.device}")
     if offsets is None:
-        steps = torch.arange(x.shape[1] if moving else 1, device=starts.device)
-        return rotated(x, starts.unsqueeze(1) + steps, *rotary[:3])
-    sequences, steps, owned = _tokens_of(offsets, x.shape[0])
-    positions = (starts[sequences] + steps * moving).where(owned, 0)
-    try:
-        return rotated(x.unsqueeze(1), positions.unsqueeze(1), *rotary[:3]).squeeze(1)
-    except InvalidArgument as error:
-        raise _of_sequences(error, sequences, starts) from None
-
-
-def _of_sequences(error: InvalidArgument, sequences: Tensor, lengths: Tensor) -> InvalidArgument:
-    """An error about tokens that each stood as a sequence, said of their real sequences."""
-
-    def length(found: re.Match[str]) -> str:
-        sequence = int(sequences[int(found[1])])
-        return f"cache_seqlens[{sequence}] is {int(lengths[sequence])}"
-
-    refusal = re.sub(r"cache_seqlens\[(\d+)\] is -?\d+", length, str(error))
-    entry = r"^(block_table|cache_batch_idx)\[(\d+)"
-    return InvalidArgument(
-        re.sub(entry, lambda at: f"{at[1]}[{int(sequences[int(at[2])])}", refusal)
-    )
-
-
-def _require_offsets(name: str, offsets: Tensor, batch: int, tokens: int) -> None:
-    calls.require_integers(name, offsets, batch + 1)
-    if is_readable(offsets) and (offsets[0] or offsets[-1] > tokens or (offsets.diff() < 0).any()):
-        raise InvalidArgument(f"{name} must start at 0, never fall, and end by {tokens}")
-
-
-def _append_ragged(cache: Cache, k: Tensor, v: Tensor, offsets: Tensor) -> Cache:
-    """Each new token is appended as a sequence of its own. Returns the cache that did so."""
+        cache.grow(k.shape[1])
+        return
+    calls.require_integers("cu_seqlens_k_new", offsets, cache.batch + 1)
     counts = offsets.diff()
-    calls.require_within("cache_seqlens", cache.lengths, cache.capacity - counts)
-    if is_readable(offsets):
-        k, v = k[: offsets[-1]], v[: offsets[-1]]
-    sequences, steps, owned = _tokens_of(offsets, k.shape[0])
-    # Where the offsets could not be checked, bad ones write nothing and make every row NaN.
-    sound = (offsets[0] == 0) & (counts >= 0).all() & (offsets[-1] <= k.shape[0])
-    begun = (cache.lengths >= 0) & sound
-    positions = (cache.lengths[sequences] + steps).where(owned & begun[sequences], -1)
-    table = cache.table[sequences]
-    pages, rows = (table, None) if cache.is_paged else (None, table.squeeze(1))
-    tokens = Cache(cache.keys, cache.values, k.shape[0], pages, rows, positions, None)
-    tokens.check_shapes_of(k.unsqueeze(1), v.unsqueeze(1))
-    try:
-        tokens.append(k.unsqueeze(1), v.unsqueeze(1))
-    except InvalidArgument as error:
-        raise _of_sequences(error, sequences, cache.lengths) from None
-    cache.lengths = (cache.lengths + counts).where(begun, -1)
-    return tokens
+    is_sound = (offsets[0] == 0) & (counts >= 0).all() & (offsets[-1] <= k.shape[0])
+    if is_readable(offsets) and not is_sound:
+        raise InvalidArgument(
+            f"cu_seqlens_k_new must start at 0, never fall, and end by {k.shape[0]}"
+        )
+    cache.grow(counts, is_sound)
+
+
+def _rehearse(cache: Cache, q: Tensor, qv: Tensor | None, options: dict[str, Any]) -> None:
+    """Has the library refuse now what it would refuse after the append. Neither call has work.
+
+    One with no tokens checks the heads and the options, and one with no heads checks the places.
+    """
+
+    def emptied(x: Tensor | None) -> Any:
+        return None if x is None else x.new_empty((cache.batch, x.shape[-2], 0, x.shape[-1]))
+
+    ragged = {name: options.get(name) for name in ("cu_seqlens_q", "max_seqlen_q")}
+    tensors = emptied(q), emptied(cache.keys), emptied(cache.values), emptied(qv)
+    calls.attend(*tensors, False, options | dict.fromkeys(ragged))
+    headless, places = _heads_first(q[..., :0, :]), ragged | {"window": options["window"]}
+    cache.attend(lambda k, v, where: calls.attend(headless, k, v, None, True, places | where))
+
+
+def _append(
+    cache: Cache, k: Tensor, v: Tensor, offsets: Tensor | None, rotary: Rotary | None
+) -> None:
+    turns: dict[str, Any] = {}
+    if rotary:
+        # The kernel takes a key's place in the cache as its position.
+        is_placed = rotary.starts is cache.starts
+        if is_placed and rotary.cos.dtype != torch.float64 and k.shape[-1] % 2 == 0:
+            turns = {"rotary_cos": rotary.cos, "rotary_sin": rotary.sin}
+            turns["rotary_interleaved"] = bool(rotary.interleaved)
+        else:
+            k = rotary.rotated(k, offsets, moving=True)
+    where = None if cache.is_plain else cache.table, cache.starts, offsets
+    append(_heads_first(k), _heads_first(v), cache.keys, cache.values, *where, **turns)
+
+
+def _heads_first(x: Tensor) -> Tensor:
+    """The library's layout, which for a ragged batch is FlashAttention's."""
+    return x.transpose(1, 2) if x.dim() == 4 else x
 
 
 def _cache_of(q: Tensor, k_cache: Tensor, v_cache: Tensor, place: Place, batch: int) -> Cache:
@@ -130,6 +128,25 @@ def _cache_of(q: Tensor, k_cache: Tensor, v_cache: Tensor, place: Place, batch: 
     return Cache(k_cache, v_cache, batch, table, rows, place.lengths, place.leftpad)
 
 
+def _rotary_of(angles: Angles, cache: Cache) -> Rotary | None:
+    if angles.cos is None or angles.sin is None:
+        return None
+    if angles.starts is None:
+        return Rotary(angles.cos, angles.sin, angles.interleaved, cache.starts, "cache_seqlens")
+    calls.require_integers("rotary_seqlens", angles.starts, cache.batch)
+    return Rotary(angles.cos, angles.sin, angles.interleaved, angles.starts, "rotary_seqlens")
+
+
+def _in_their_words(refusal: str, cache: Cache, place: Place) -> InvalidArgument:
+    table = place.table_name if cache.is_paged else cache.table_name
+    names = {"kv_lengths": "cache_seqlens", "page_table": table, "block_table": table}
+    names |= {"k_pages": "k_cache", "v_pages": "v_cache", "cu_seqlens": "cu_seqlens_k_new"}
+    # To the append, k and v are the new tokens, and to attention they are the cache.
+    if "_pages" not in refusal:
+        names |= {"k": "k_cache", "v": "v_cache"}
+    return calls.renamed(cache.explained(refusal), **names)
+
+
 def attend(
     q: Tensor,
     k_cache: Tensor,
@@ -137,7 +154,7 @@ def attend(
     k: Tensor | None,
     v: Tensor | None,
     place: Place,
-    rotary: Rotary,
+    angles: Angles,
     options: dict[str, Any],
     *,
     descales: tuple[Any, Any, Any] | None = None,
@@ -151,7 +168,7 @@ def attend(
     calls.require_qv(qv, q, v_cache)
     if (k is None) != (v is None) or (k is not None and place.lengths is None):
         raise InvalidArgument("to append, give k, v and cache_seqlens")
-    if (rotary.cos is None) != (rotary.sin is None) or (rotary.cos is not None and k is None):
+    if (angles.cos is None) != (angles.sin is None) or (angles.cos is not None and k is None):
         raise InvalidArgument("for a rotary embedding, give rotary_cos, rotary_sin, k and v")
     if offsets is not None:
         calls.require_integers("cu_seqlens_q", offsets)
@@ -159,40 +176,26 @@ def attend(
         options = options | calls.scales_of(q, k_cache, v_cache, *descales)
     batch = q.shape[0] if offsets is None else offsets.shape[0] - 1
     try:
-        cache = writer = _cache_of(q, k_cache, v_cache, place, batch)
-        if k is not None and v is not None:
-            calls.require_dims(4 if new_offsets is None else 3, k=k, v=v)
-            if new_offsets is None:
-                cache.check_shapes_of(k, v)
-            else:
-                _require_offsets("cu_seqlens_k_new", new_offsets, batch, k.shape[0])
-            if rotary.cos is not None:
-                starts = cache.lengths if rotary.starts is None else rotary.starts
-                calls.require_integers("rotary_seqlens", starts, batch)
-                # With no mask, every query stands at the first new position.
-                moving = bool(options["causal"] or options["window"] or "mask_mod" in options)
-                q = _rotated(q, offsets, starts, moving, rotary)
-                k = _rotated(k, new_offsets, starts, True, rotary)
-            if new_offsets is None:
-                cache.append(k, v)
-            else:
-                writer = _append_ragged(cache, k, v, new_offsets)
+        cache = _cache_of(q, k_cache, v_cache, place, batch)
     except InvalidArgument as error:
         raise calls.renamed(str(error), block_table=place.table_name) from None
+    if k is not None and v is not None:
+        _count_new(cache, k, v, new_offsets)
 
-    if offsets is None:
-        q, qv = q.transpose(1, 2), qv if qv is None else qv.transpose(1, 2)
     try:
+        if k is not None and v is not None:
+            if not torch.compiler.is_compiling():
+                _rehearse(cache, q, qv, options)
+            rotary = _rotary_of(angles, cache)
+            if rotary:
+                # With no mask, every query stands at the first new position.
+                moving = bool(options["causal"] or options["window"] or "mask_mod" in options)
+                q = rotary.rotated(q, offsets, moving)
+            _append(cache, k, v, new_offsets, rotary)
+        q, qv = _heads_first(q), qv if qv is None else _heads_first(qv)
         out, lse = cache.attend(
             lambda keys, values, where: calls.attend(q, keys, values, qv, True, options | where)
         )
     except InvalidArgument as error:
-        writer.take_back()
-        table = place.table_name if cache.is_paged else cache.table_name
-        names = {"k": "k_cache", "v": "v_cache", "kv_lengths": "cache_seqlens"}
-        names |= {"page_table": table, "block_table": table}
-        raise calls.renamed(cache.explained(str(error)), **names) from None
-    except Exception:
-        writer.take_back()
-        raise
-    return out.transpose(1, 2).contiguous() if offsets is None else out, lse
+        raise _in_their_words(str(error), cache, place) from None
+    return _heads_first(out).contiguous(), lse

@@ -228,9 +228,9 @@ def flash_attn_with_kvcache(
     if block_table is not None and (cache_batch_idx is not None or cache_leftpad is not None):
         raise InvalidArgument("block_table takes neither cache_batch_idx nor cache_leftpad")
     place = kvcache.Place(cache_seqlens, cache_batch_idx, cache_leftpad, block_table, "block_table")
-    rotary = kvcache.Rotary(rotary_cos, rotary_sin, rotary_interleaved)
+    angles = kvcache.Angles(rotary_cos, rotary_sin, rotary_interleaved)
     options = calls.options_of(
         softmax_scale, causal, window_size, softcap, alibi_slopes=alibi_slopes
     )
-    out, lse = kvcache.attend(q, k_cache, v_cache, k, v, place, rotary, options)
+    out, lse = kvcache.attend(q, k_cache, v_cache, k, v, place, angles, options)
     return (out, lse) if return_softmax_lse else out
