@@ -247,6 +247,21 @@ def test_inductor_appends_in_place_as_an_eager_call_does(dtype, monkeypatch):
     torch.testing.assert_close(found, results(flash_attn_with_kvcache), atol=0, rtol=0)
 
 
+def test_inductor_appends_to_the_right_layer_of_a_cache_with_dynamic_shapes():
+    def step(caches, layer, new):
+        return flash_attn_with_kvcache(new, *caches[layer], new, -new, cache_seqlens=lengths)
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, fullgraph=True, dynamic=True)
+    lengths, new = torch.tensor([3, 0]), torch.randn(2, 1, 1, 8)
+    for layer, capacity in [(2, 5), (3, 7)]:
+        right = torch.randn(4, 2, 2, capacity, 1, 8)
+        ours = right.clone()
+        with torch._inductor.config.patch(INDUCTOR):
+            found = compiled(ours, layer, new)
+        torch.testing.assert_close((found, ours), (step(right, layer, new), right))
+
+
 def test_an_append_never_waits_for_a_device():
     with torch.device("meta"):
         new, cache, angles = torch.ones(2, 1, 1, 8), torch.ones(2, 4, 4, 1, 8), torch.ones(8, 2)

@@ -93,8 +93,10 @@ def _rehearse(cache: Cache, q: Tensor, qv: Tensor | None, options: dict[str, Any
 def _append(
     cache: Cache, k: Tensor, v: Tensor, offsets: Tensor | None, rotary: Rotary | None
 ) -> None:
+    if not k.numel():
+        return
     turns: dict[str, Any] = {}
-    if rotary:
+    if rotary and rotary.cos.numel():
         # The kernel takes a key's place in the cache as its position.
         is_placed = rotary.starts is cache.starts
         if is_placed and rotary.cos.dtype != torch.float64 and k.shape[-1] % 2 == 0:
@@ -131,6 +133,8 @@ def _cache_of(q: Tensor, k_cache: Tensor, v_cache: Tensor, place: Place, batch: 
 def _rotary_of(angles: Angles, cache: Cache) -> Rotary | None:
     if angles.cos is None or angles.sin is None:
         return None
+    if not all(isinstance(x, Tensor) for x in angles[:2]):
+        raise InvalidArgument("rotary_cos and rotary_sin must be tensors")
     if angles.starts is None:
         return Rotary(angles.cos, angles.sin, angles.interleaved, cache.starts, "cache_seqlens")
     calls.require_integers("rotary_seqlens", angles.starts, cache.batch)

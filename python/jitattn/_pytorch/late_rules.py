@@ -1,4 +1,4 @@
-"""Registers the rules for DTensor and FlopCounterMode once PyTorch's module for each is imported.
+"""Registers the rules for DTensor, FlopCounterMode and Inductor once each one's module is imported.
 
 Importing those modules at once would add half a second to every program.
 """
@@ -63,4 +63,5 @@ def _follow(theirs: str, ours: str) -> None:
 
 def register() -> None:
     _follow("torch.utils.flop_counter", "jitattn._pytorch.flop_counts")
+    _follow("torch._inductor.lowering", "jitattn._pytorch.inductor_rules")
     _follow("torch.distributed.tensor", "jitattn._distributed.dtensor_rules")
