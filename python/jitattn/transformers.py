@@ -7,7 +7,13 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 from jitattn._arguments.docstrings import documented
 from jitattn._errors import InvalidArgument
-from jitattn._transformers import continuous_batching, model_masks, own_attention, packed_batches
+from jitattn._transformers import (
+    continuous_batching,
+    model_masks,
+    own_attention,
+    packed_batches,
+    top_keys,
+)
 from jitattn.torch import attention
 
 __all__ = ["register"]
@@ -53,12 +59,18 @@ def _attention(
     (batch, _, keys, _), queries = key.shape, query.shape[2]
     if batch > 1 and query.shape[0] == 1:
         query = query.expand(batch, -1, -1, -1)
+    if attention_mask is None and more.get("indices") is not None:
+        attention_mask = top_keys.mask_of(more["indices"], query, keys)
     if attention_mask is not None:
         seen, options, band, ragged = model_masks.read_mask(
             module, attention_mask, batch, queries, keys
         )
         if seen < keys:
             key, value, keys = key[:, :, :seen], value[:, :, :seen], seen
+        if "key_indices" in options:
+            options = top_keys.options_of(
+                options["key_indices"], query, key, value, s_aux, position_bias
+            )
     else:
         # With no mask, Transformers means what PyTorch does, or with offsets FlashAttention.
         causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
@@ -86,6 +98,7 @@ def register(name: str = "jitattn") -> None:
     if not _names:
         continuous_batching.admit(_names)
         own_attention.admit(_names)
+        top_keys.admit(_names)
     _names.add(name)
     AttentionInterface.register(name, _attention)
     AttentionMaskInterface.register(name, model_masks.make_mask)

@@ -14,3 +14,18 @@ def squares(monkeypatch):
 
     monkeypatch.setattr(masking_utils, "eager_mask", counted)
     return built
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The options of each forward call that reaches the library."""
+    from jitattn._pytorch import operators
+
+    found, run = [], operators.run
+
+    def noted(q, k, v, options):
+        found.append({name: value for name, value in options.items() if value is not None})
+        return run(q, k, v, options)
+
+    monkeypatch.setattr(operators, "run", noted)
+    return found

@@ -140,9 +140,7 @@ def gradients(model, inputs, rows, set_up=lambda model: None):
 @pytest.mark.parametrize("kind", MODELS)
 def test_gradients(kind, batch, set_up):
     """A causal loss reads the last padded row, whose output is a matter of choice."""
-    padded = batch == "left padding"
-    # This model builds its own masks, as it would for eager attention.
-    other = "sdpa" if padded and kind != "deepseek_v32" else "eager"
+    other = "sdpa" if batch == "left padding" else "eager"
     ours, theirs = built(kind, other)
     found = gradients(ours, BATCHES[batch], ..., set_up)
     torch.testing.assert_close(found, gradients(theirs, BATCHES[batch], ...), atol=2e-5, rtol=1e-4)

@@ -8,25 +8,11 @@ from test_model_gradients import MODELS, WINDOWS
 from transformers import masking_utils
 
 import jitattn
-from jitattn._pytorch import operators
 
 POSITIONS = torch.tensor([[0, 1, 2, 3, 4, 5, 6, 0, 1, 0, 1, 2], [3, 4, 0, *range(9)], [*range(12)]])
 OFFSETS = torch.tensor([0, 7, 9, 12, 14, 15, 24, 36], dtype=torch.int32)
 FLASH = {"cu_seq_lens_q": OFFSETS, "cu_seq_lens_k": OFFSETS, "max_length_q": 12, "max_length_k": 12}
 OURS = transformers.AttentionInterface()["jitattn"]
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    """The options of each forward call that reaches the library."""
-    found, run = [], operators.run
-
-    def noted(q, k, v, options):
-        found.append({name: value for name, value in options.items() if value is not None})
-        return run(q, k, v, options)
-
-    monkeypatch.setattr(operators, "run", noted)
-    return found
 
 
 def logits_and_gradients(model, **inputs):

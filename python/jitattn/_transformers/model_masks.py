@@ -5,6 +5,7 @@ or while the compiler has seen no use of one. Any other mask is read from what i
 """
 
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +30,12 @@ class Meaning(NamedTuple):
 
 def _can_read() -> bool:
     return not (masking_utils.is_tracing() or torch._C._are_functorch_transforms_active())
+
+
+def must_be_built(blank: Tensor) -> bool:
+    """Tracers other than Dynamo have tensor subclasses of their own."""
+    compiling = torch.compiler.is_dynamo_compiling()
+    return not compiling and (type(blank) is not Tensor or torch.jit.is_tracing())
 
 
 def _is_zero(*offsets: Any) -> bool:
@@ -101,10 +108,8 @@ def make_mask(
     compiling = torch.compiler.is_dynamo_compiling()
     skippable = more.get("allow_is_causal_skip") or more.get("allow_is_bidirectional_skip")
     blank = torch.zeros((), dtype=more.get("dtype"), device=more.get("device"))
-    # One row may go into a compiled step, and other tracers have tensor subclasses of their own.
-    if (q_length == 1 and (compiling or not skippable)) or (
-        not compiling and (type(blank) is not Tensor or torch.jit.is_tracing())
-    ):
+    # One row may go into a compiled step.
+    if (q_length == 1 and (compiling or not skippable)) or must_be_built(blank):
         return build()
 
     # Their owners may change these before the mask is used.
@@ -136,20 +141,25 @@ def make_mask(
             None if options is None else Meaning(kv_length, _padded(options, padding, kv_length))
         )
     blank = blank.expand(batch_size, 1, q_length, kv_length)
-    if compiling:
+    if meaning is not None:
+        return standing_for(meaning, blank, build)
+    visible, lowest = build() == 0, torch.finfo(blank.dtype).min
+    meaning = Meaning(kv_length, {"mask": visible})
+    return standing_for(meaning, blank, lambda: torch.where(visible, blank, lowest))
+
+
+def standing_for(meaning: Meaning, blank: Tensor, build: Callable[[], Tensor]) -> Tensor:
+    """The mask that `build` gives, which is shaped as `blank`, for `read_mask` to recognise."""
+    if torch.compiler.is_dynamo_compiling():
         # The compiler drops what nothing reads.
         mask = build()
-        meaning = meaning or Meaning(kv_length, {"mask": mask == 0})
         mask.jitattn_padded_rows = empty_rows(mask)
         traced_uses.watch(mask)
-    elif meaning is None:
-        visible, lowest = build() == 0, torch.finfo(blank.dtype).min
-        meaning = Meaning(kv_length, {"mask": visible})
-        mask = LazyMask(blank, lambda: torch.where(visible, blank, lowest))
     else:
         mask = LazyMask(blank, build)
+    batch, _, queries, keys = blank.shape
     # The readers are the modules that took the mask by its meaning.
-    mask.jitattn_meaning, mask.jitattn_readers = (batch_size, q_length, kv_length, *meaning), set()
+    mask.jitattn_meaning, mask.jitattn_readers = (batch, queries, keys, *meaning), set()
     return mask
 
 
