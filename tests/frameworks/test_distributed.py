@@ -35,8 +35,10 @@ def shown(rows, columns, low, high):
 def scores_of(schedule, rank, step):
     """How often that step computes each score of the whole sequence."""
     counts = torch.zeros(schedule.ranks * schedule.queries, schedule.ranks * schedule.keys)
-    for queries, keys, low, high in schedule.blocks(rank, step):
-        counts[queries.whole, keys.whole] += shown(queries.length, keys.length, low, high)
+    visible = shown(*counts.shape, schedule.low, schedule.high)
+    for queries, keys in schedule.blocks(rank, step):
+        assert visible[queries.whole, keys.whole].any()
+        counts[queries.whole, keys.whole] += visible[queries.whole, keys.whole]
     return counts
 
 
@@ -109,6 +111,10 @@ def test_flops_are_counted_as_pytorch_counts_them():
     pages = tokens.view(2, 4, 4, 8)
     paged = {"page_table": torch.tensor([[0], [1]]), "kv_lengths": torch.tensor([4, 1])}
     assert flops(lambda: attention(tokens, pages, pages, cu_seqlens_q=offsets, **paged)) == 128 * 17
+    listed = {"key_indices": torch.tensor([[[[2, 0, 1]]]]), "v_format": "q8_0"}
+    q, k, _ = random_qkv(1, 4, 1, 7, 16, hkv=1)
+    v = torch.zeros(1, 1, 7, 34, dtype=torch.uint8)
+    assert flops(lambda: attention(q, k, v, **listed)) == 2 * 4 * 3 * (16 + 32)
     a, b = [[torch.ones(3, 4), torch.ones(3, 5)]], [[torch.ones(4, 2)], [torch.ones(5, 2)]]
     assert flops(lambda: tiled_matmul(a, b)) == 2 * 3 * 9 * 2
 

@@ -155,6 +155,13 @@ def disagreements():
     with pytest.raises(jitattn.InvalidArgument, match="disagree on the pass"):
         jitattn.distributed.attention(leaf, x, x) if is_odd else out.sum().backward()
 
+    mask = torch.ones(8, 8 * dist.get_world_size(), dtype=torch.bool)
+    out = jitattn.distributed.attention(leaf, x, x, mask=mask)
+    if is_odd:
+        mask[0] = False
+    with pytest.raises(RuntimeError if is_odd else jitattn.Error, match="inplace operation"):
+        out.sum().backward()
+
     def exhausted(*_, **__):
         raise MemoryError("no room")
 
@@ -223,6 +230,8 @@ def more_dtensors():
     sharded(mesh, [Shard(1)], {}, heads=(6, 3), kept=[Replicate()])
     sharded(mesh, [Shard(2)], {"causal": True}, kept=[Replicate()])
     sharded(mesh, [Shard(0)], {"kv_lengths": torch.tensor([3, 12, 7, 1]), "mask_mod": "kv != h"})
+    sharded(mesh, [Shard(0)], {"causal": True, "q_offset": torch.tensor([3, -2, 0, 7])})
+    sharded(mesh, [Shard(1)], {"causal": True, "q_offset": 3}, heads=(4, 4))
     sharded(mesh, [Shard(0)], {"mask_mod": "kv != b"}, kept=[Replicate()])
     grid = init_device_mesh("cpu", (2, count // 2))
     sharded(grid, [Shard(0), Shard(1)], {"bias": random(12, 12), "sinks": random(4)})
@@ -243,6 +252,7 @@ def ragged_and_paged_dtensors():
         "page_table": torch.arange(4).flip(0)[:, None],
         "kv_lengths": torch.tensor([3, 1, 2, 3]),
     }
+    listed = {"key_indices": random(4, 4, 2, 9).topk(3).indices, "k_token_scales": random(4, 4, 9)}
     for q, dim, kv, options in [
         (
             random(12, 8, 16),
@@ -252,6 +262,7 @@ def ragged_and_paged_dtensors():
         ),
         (random(4, 8, 2, 16), 1, pages, paged),
         (random(4, 8, 2, 16), 0, pages, paged),
+        *((random(4, 8, 2, 16), dim, random(4, 4, 9, 16), listed) for dim in (0, 1)),
     ]:
         given = {"k": kv, "v": kv, **options}
         spread = {name: distribute_tensor(x, mesh) for name, x in given.items()}

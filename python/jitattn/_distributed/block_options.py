@@ -35,25 +35,6 @@ def _limits(causal: Any, window: Any, diagonal: int) -> tuple[int | None, int | 
     )
 
 
-def _band(block: Block) -> tuple[dict[str, Any], list[str]]:
-    """Options for a block's limits, and conditions for those that no window can say.
-
-    A window must hold the block's own diagonal, and the whole sequence's may lie anywhere.
-    """
-    diagonal = block.keys.length - block.queries.length
-    left, right, conditions = None, None, []
-    if block.low is not None and block.low <= diagonal:
-        left = diagonal - block.low
-    elif block.low is not None:
-        conditions.append(f"kv >= q + {block.low}")
-    if block.high is not None and block.high >= diagonal:
-        right = block.high - diagonal
-    elif block.high is not None:
-        conditions.append(f"kv <= q + {block.high}")
-    window = left, right or None
-    return {"causal": right == 0, "window": None if window == (None, None) else window}, conditions
-
-
 def _in_whole_sequence(modifier: str) -> tuple[str, str]:
     """The modifier's definitions and its result, with positions counted as in one process."""
     names = {"q": "(q + _first_q)", "kv": "(kv + _first_kv)", "q_offset": "_q_offset"}
@@ -85,6 +66,7 @@ class WholeOptions:
         self.diagonal = 0 if options.get("causal") == "top_left" else self.q_offset
         limits = _limits(options.get("causal"), options.get("window"), self.diagonal)
         self.schedule = Schedule(layout, ranks, q.shape[2], k.shape[2], *limits)
+        self.band = {"causal": bool(options.get("causal")), "window": options.get("window")}
         for length in (q.shape[2], k.shape[2]):
             runs(layout, rank, ranks, length)
 
@@ -141,6 +123,11 @@ class WholeOptions:
             **{name: _description(value) for name, value in tensors.items()},
         }
 
+    def constants(self) -> list[Tensor]:
+        """The tensors that both passes read, and that get no gradient."""
+        held = self.mask, *self.of_heads.values(), *self.tables.values()
+        return [x for x in held if isinstance(x, Tensor)]
+
     def part_of(self, tensor: Tensor, block: Block) -> Tensor:
         """A view of a mask, a bias or its gradient."""
         rows = (
@@ -153,23 +140,18 @@ class WholeOptions:
     def of_block(self, block: Block, bias: Tensor | None, shift: Tensor | None) -> dict[str, Any]:
         """`shift`, shaped as the rank's LSE, comes off each finished score. Sinks are left out."""
         first_q, first_kv = block.queries.whole.start, block.keys.whole.start
-        options, conditions = _band(block)
+        options = self.band | {"q_offset": self.diagonal + first_q - first_kv}
         tables = {"_first_q": first_q, "_first_kv": first_kv, "_q_offset": self.q_offset}
         tables |= self.tables
         if self.mask is not None:
             options["mask"] = self.part_of(self.mask, block)
-        definitions = ""
         if self.mask_mod:
-            definitions, condition = _in_whole_sequence(self.mask_mod)
-            conditions.append(condition)
-        if conditions:
-            options["mask_mod"] = definitions + " && ".join(conditions)
+            options["mask_mod"] = "".join(_in_whole_sequence(self.mask_mod))
 
         definitions, score = _in_whole_sequence(self.score_mod) if self.score_mod else ("", "score")
-        if "alibi_slopes" in self.of_heads:
+        if "alibi_slopes" in self.of_heads:  # The option would apply after the shift.
             tables["_slopes"] = self.of_heads["alibi_slopes"].expand(self.lead)
-            tables["_diagonal"] = self.diagonal + first_q - first_kv
-            score = f"({score} - _slopes[b, h] * abs(q + _diagonal - kv))"
+            score = f"({score} - _slopes[b, h] * abs(q + q_offset - kv))"
         if bias is not None:
             options["bias"] = part = self.part_of(bias, block)
             if shift is not None:
@@ -182,7 +164,7 @@ class WholeOptions:
             score = f"{score} - _shift[b, h, q]"
         if score != "score":
             options["score_mod"] = definitions + score
-        if conditions or score != "score":
+        if self.mask_mod or score != "score":
             options["tables"] = tables
 
         if self.seed is not None:

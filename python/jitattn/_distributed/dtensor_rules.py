@@ -47,14 +47,18 @@ def _dims_of(name: str, shape: Sequence[int], given: dict[str, Any]) -> Dims | N
         dims = [len(shape) - _BROADCAST[name] + axis for axis in (_BATCH, _HEADS)]
         batch, heads = (dim if dim >= 0 and shape[dim] != 1 else None for dim in dims)
         return batch, heads
-    if name in ("k", "v"):
+    if name in ("k", "v", "k_token_scales", "v_token_scales"):
         heads = 1 if given.get("page_table") is None else 2
-        is_dense = len(shape) == 4 and heads == 1
+        is_dense = heads == 1 and given.get("cu_seqlens_k") is None
         return 0 if is_dense else None, heads if shape[heads] != 1 else None
     if name in ("q", "out", "d_out"):
         return 0 if len(shape) == 4 else None, 1
     if name in ("lse", "d_lse"):
         return (0, 1) if len(shape) == 3 else (None, 0)
+    if name == "key_indices":
+        return 0 if len(shape) == 4 and shape[0] != 1 else None, 1 if shape[1] != 1 else None
+    if name == "q_offset":
+        return 0 if shape and shape[0] != 1 else None, None
     if name in ("kv_lengths", "page_table"):
         return 0, None
     return _NEITHER if name in ("cu_seqlens_q", "cu_seqlens_k", "tables", "seed") else None

@@ -81,7 +81,8 @@ class RingAttention(torch.autograd.Function):  # type: ignore[misc]
         out = out.to(inputs[0].dtype)
         ctx.ranks, ctx.whole, ctx.facts = ranks, whole, facts
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(out, lse, shift, *given)
+        # The constants are saved only so that autograd refuses one that is edited meanwhile.
+        ctx.save_for_backward(out, lse, shift, *given, *whole.constants())
         return out, lse if shift is None else lse + shift
 
     @staticmethod
@@ -91,7 +92,7 @@ class RingAttention(torch.autograd.Function):  # type: ignore[misc]
         with ranks.deferring_errors():
             saved: list[Any] = [x if x is None else x.detach() for x in ctx.saved_tensors]
         ranks.require_agreement(ctx.facts | {"the pass": "backward"})
-        out, lse, shift, q, own_k, own_v, bias, sinks = saved
+        out, lse, shift, q, own_k, own_v, bias, sinks, *_ = saved
         d_out = torch.zeros_like(out) if d_out is None else d_out
         wants_bias, wants_sinks = ctx.needs_input_grad[-2:]
 

@@ -18,12 +18,8 @@ class Run(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Its queries see the keys for which low <= key - query <= high, counted within the block."""
-
     queries: Run
     keys: Run
-    low: int | None
-    high: int | None
 
 
 def runs(layout: str, rank: int, ranks: int, length: int) -> list[Run]:
@@ -42,28 +38,27 @@ def runs(layout: str, rank: int, ranks: int, length: int) -> list[Run]:
 
 
 class Schedule(NamedTuple):
-    """At step s, rank r holds the keys of rank r - s."""
+    """At step s, rank r holds the keys of rank r - s.
+
+    A query sees the keys for which low <= key - query <= high, counted within the whole sequence.
+    """
 
     layout: str
     ranks: int
     queries: int  # Of each rank.
     keys: int
-    low: int | None  # As a block's, but counted within the whole sequence.
+    low: int | None
     high: int | None
 
     def blocks(self, rank: int, step: int) -> list[Block]:
-        """Those that have a visible score. A limit that hides none is left out."""
-        found = []
-        for queries in runs(self.layout, rank, self.ranks, self.queries):
-            for keys in runs(self.layout, (rank - step) % self.ranks, self.ranks, self.keys):
-                ahead = keys.whole.start - queries.whole.start
-                least, most = 1 - queries.length, keys.length - 1
-                low = least if self.low is None else max(self.low - ahead, least)
-                high = most if self.high is None else min(self.high - ahead, most)
-                if low <= high:
-                    limits = None if low == least else low, None if high == most else high
-                    found.append(Block(queries, keys, *limits))
-        return found
+        """Those that have a visible score."""
+        return [
+            Block(queries, keys)
+            for queries in runs(self.layout, rank, self.ranks, self.queries)
+            for keys in runs(self.layout, (rank - step) % self.ranks, self.ranks, self.keys)
+            if self.low is None or keys.whole.stop - 1 - queries.whole.start >= self.low
+            if self.high is None or keys.whole.start - (queries.whole.stop - 1) <= self.high
+        ]
 
 
 @functools.lru_cache(maxsize=64)

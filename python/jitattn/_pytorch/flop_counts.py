@@ -18,6 +18,8 @@ def _scores(given: dict[str, Any]) -> Any:
     """How many the call has in all its heads."""
     q, k, table, used = given["q"], given["k"], given.get("page_table"), given.get("kv_lengths")
     of_q, of_k = given.get("cu_seqlens_q"), given.get("cu_seqlens_k")
+    if given.get("key_indices") is not None:
+        return q.shape[:-1].numel() * given["key_indices"].shape[-1]
     if table is not None:
         room = table.shape[1] * k.shape[1]
     else:
@@ -38,7 +40,8 @@ def _register_attention(operator: Any, products_over_d: int, products_over_dv: i
 
     def count(*arguments: Any, **named: Any) -> Any:
         given = dict(zip(names, arguments, strict=False)) | named
-        depth = products_over_d * given["q"].shape[-1] + products_over_dv * given["v"].shape[-1]
+        out = given["out"] if "out" in given else given["out_val"][0]  # A quantised v has bytes.
+        depth = products_over_d * given["q"].shape[-1] + products_over_dv * out.shape[-1]
         return 2 * _scores(given) * depth
 
     register_flop_formula(operator, get_raw=True)(count)
