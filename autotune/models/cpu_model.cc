@@ -36,6 +36,13 @@ double Gain(const CpuFacts& facts, const Blueprint& blueprint) {
   return blueprint.pairs != 0 ? std::max<double>(facts.pair_gain, 0.5) : 1;
 }
 
+// The instructions that turn one vector into f32.
+double StepsToWiden(const ElementFormat& format) {
+  const DType dtype = format.dtype;
+  if (IsBlockFormat(dtype)) return Info(dtype).block.code_bits < 8 ? 5 : 4;
+  return (IsFp8(dtype) ? 6 : SizeOf(dtype) < 4 ? 2 : 0) + (format.has_scales() ? 1 : 0);
+}
+
 // The cycles that one block of queries takes, part by part.
 class BlockCost {
  public:
@@ -69,10 +76,7 @@ class BlockCost {
   }
 
   double Widening(Operand operand) const {
-    const int size = SizeOf(problem_[operand].dtype);
-    return (size == 1   ? 6.0
-            : size == 2 ? 2
-                        : 0) *
+    return StepsToWiden(problem_.signature.FormatOf(operand)) *
            problem_.signature.Columns(operand) / blueprint_.lanes;
   }
 
@@ -149,7 +153,7 @@ class BlockCost {
       return keys * (0.5 * waiting + conflicts);
     }
     const auto copying = [&](const TensorType& type, int columns) {
-      const double each = IsFp8(type.dtype) ? 6 : 1.5;
+      const double each = SizeOf(type.dtype) == 1 ? StepsToWiden(type.dtype) : 1.5;
       return each * (type.contiguous_rows() ? CeilDiv(columns, blueprint_.lanes) : columns);
     };
     return keys * (waiting + copying(k, d_) + copying(v, dv_));

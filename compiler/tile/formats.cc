@@ -44,7 +44,8 @@ Expr LoadBlockLevels(const Matrix& matrix, const Expr& row, const Expr& column) 
   const Expr high = Bitcast(Bitcast(bytes, {Scalar::kI32, 4}) >> 4, bytes.type());
   Expr codes = Concatenate({bytes, high}) & Byte(15);
   if (format.code_bits == 5) {
-    const Expr fifth = Bitcast(LoadFactors(matrix, row, column).back(), {Scalar::kBool, kBlockElements});
+    const Expr fifth =
+        Bitcast(LoadFactors(matrix, row, column).back(), {Scalar::kBool, kBlockElements});
     codes = codes | Select(fifth, Byte(16), Byte(0));
   }
   if (!format.levels) return codes - Byte(format.zero_code());

@@ -52,9 +52,7 @@ struct Matrix {
   // Whether a channel holds it transposed, so as to copy along contiguous memory.
   bool staged_transposed() const { return width > 0 && row_stride.known() == 1; }
   Matrix AsStaged() const { return staged_transposed() ? Transposed() : *this; }
-  ElementFormat format() const {
-    return {dtype, scales ? scales->dtype : DType::kNone};
-  }
+  ElementFormat format() const { return {dtype, scales ? scales->dtype : DType::kNone}; }
   bool mapped() const { return static_cast<bool>(row_offset); }
   bool contiguous_rows() const { return column_stride.known() == 1; }
   // In elements, from `data`.

@@ -65,7 +65,7 @@ def python_interface():
                 place = index if each.kind <= each.POSITIONAL_OR_KEYWORD else "keyword"
                 yield f"python {path} takes {place}: {each.replace(annotation=each.empty)}"
     yield from (f"option {name}" for name in jitattn.Options.__annotations__)
-    for name in ("attention", "attention_backward", "merge", "tiled_matmul"):
+    for name in ("append", "attention", "attention_backward", "merge", "tiled_matmul"):
         for index, each in enumerate(getattr(torch.ops.jitattn, name).default._schema.arguments):
             yield f"operator {name} takes {index}: {each.type} {each.name}"
 

@@ -71,7 +71,7 @@ def test_a_quantised_cache_is_read_about_once(form, paged):
 
 def test_listed_keys_are_read_about_once():
     q, k, v = random_qkv(1, 4, 1, 16384, 128, "bf16", hkv=1)
-    lists = torch.randperm(16384, dtype=torch.int32)[:2048]
+    lists = torch.randperm(16384, dtype=torch.int32)[:2048].view(1, 1, 1, -1)
     assert_reads_about(q.nbytes + lists.nbytes + 2048 * 512, q, k, v, key_indices=lists)
 
 

@@ -148,6 +148,17 @@ TEST_F(EntryPointTest, Merge) {
   EXPECT_THAT(ValuesOf(merge.out), Pointwise(FloatNear(1e-5F), Floats{3, 4}));
 }
 
+TEST_F(EntryPointTest, Append) {
+  AppendArgs append;
+  append.k = Tensor({1, 1, 1, 1}, {6});
+  append.k_pages = Tensor({2, 1, 1, 1}, {0, 0});
+  append.page_table = Integers({1, 2}, {1, 0});
+  append.kv_lengths = Integers({1}, {1});
+  append.k_scale = 2;
+  Ok(jitattn_append(context, &append));
+  EXPECT_THAT(ValuesOf(append.k_pages), ElementsAre(3, 0));
+}
+
 TEST_F(EntryPointTest, TiledMatmul) {
   const std::array a = {Tensor({2, 1}, {1, 2}), Tensor({2, 1}, {3, 4})};
   const std::array b = {Tensor({1, 1}, {10}), Tensor({1, 1}, {100})};

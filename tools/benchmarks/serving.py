@@ -1,4 +1,4 @@
-"""Quantised caches, mixed batches, shared prefixes and listed keys, each against its plain rival."""
+"""Quantised caches, mixed batches, shared prefixes and listed keys, against their rivals."""
 
 import argparse
 import itertools

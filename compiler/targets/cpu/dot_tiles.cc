@@ -97,7 +97,8 @@ Expr SumEach(Registers vectors) {
     const auto half = [&](const Expr& a, const Expr& b, int which) {
       std::vector<int> sources(lanes);
       for (int lane = 0; lane < lanes; ++lane) {
-        const int element = bit == 1 ? lane / 4 * 4 + lane / 2 % 2 + 2 * which : (lane & ~bit) + bit * which;
+        const int element =
+            bit == 1 ? lane / 4 * 4 + lane / 2 % 2 + 2 * which : (lane & ~bit) + bit * which;
         sources[lane] = ((lane & bit) != 0 ? lanes : 0) + element;
       }
       return Emitter::Current().Shuffle(a, b, sources);
@@ -217,7 +218,8 @@ Tile DotTiles::WeightedSums(const Tile& weights, const Matrix& block) const {
   const tile::Layout layout = ProductLayout(block.column_axis, *block.columns.end.known());
   UnpackedRows mine(Mine(block), blueprint_.block_k);
   const Matrix stored = mine.MoveScalesInto(
-      {.data = weights.Keep().Address(0), .row_stride = blueprint_.block_k, .column_stride = 1}, rows);
+      {.data = weights.Keep().Address(0), .row_stride = blueprint_.block_k, .column_stride = 1},
+      rows);
   const int width = std::min(blueprint_.unroll, layout.swept->size);
   // So many passes over the block share the prefetches, each of which serves so many rows.
   const int passes = std::min<int>(std::bit_floor<unsigned>(layout.swept->size / width), lanes);
@@ -238,11 +240,12 @@ Tile DotTiles::WeightedSums(const Tile& weights, const Matrix& block) const {
       }
     };
     const Expr first_call = step.first / width % passes * (blueprint_.block_k / passes);
-    tile::Sweep{block.rows, passes > 1 ? std::vector{passes, 1} : std::vector{1}}.ForEachStep([&](const Step& some) {
-      if (!nested_ && step.count == width && some.count == passes)
-        Prefetch(block, first_call + some.first / passes);
-      add_rows(some);
-    });
+    tile::Sweep{block.rows, passes > 1 ? std::vector{passes, 1} : std::vector{1}}.ForEachStep(
+        [&](const Step& some) {
+          if (!nested_ && step.count == width && some.count == passes)
+            Prefetch(block, first_call + some.first / passes);
+          add_rows(some);
+        });
     return ValuesOf(sums);
   };
   return {layout, {{0, layout.swept->size}, {blueprint_.unroll, 1}}, pass};

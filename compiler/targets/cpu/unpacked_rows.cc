@@ -55,7 +55,8 @@ UnpackedRows::UnpackedRows(const Matrix& block, int rows)
       const tile::Registers factors = LoadFactors(row, 0, run * run_);
       for (int i = 0; i < factors_of_a_run_; ++i)
         Store(factors[i], stored.Address(run * factors_of_a_run_ + i, index));
-      if (is_narrow) Store(LoadBlockLevels(row, 0, run * run_), elements_.Address(index, run * run_));
+      if (is_narrow)
+        Store(LoadBlockLevels(row, 0, run * run_), elements_.Address(index, run * run_));
     }
   });
   factors_ = Widened(stored, runs_ * factors_of_a_run_, rows);

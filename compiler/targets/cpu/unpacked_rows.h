@@ -9,7 +9,8 @@ namespace jitattn {
 // A block of a stream's rows, made quick to read a vector at a time.
 //
 // Narrow codes are unpacked to bytes, 32 at once, and the scales are gathered and widened a vector
-// at a time. So every format costs the products the same. A *run* is the columns that share a scale.
+// at a time. So every format costs the products the same. A *run* is the columns that share a
+// scale.
 class UnpackedRows {
  public:
   // A row outside the block's range, but below `rows`, may be read and holds anything.
