@@ -289,6 +289,41 @@ def _expm1(x: Any) -> Expr:
     return where(abs(x) < 0.03, x * (1 + x * (0.5 + x * (1 / 6 + x / 24))), exp(x) - 1)
 
 
+def _erf(x: Any) -> Expr:
+    """Abramowitz and Stegun's formula 7.1.26, which errs by at most 1.5e-7."""
+    x = to_float(x)
+    sign = where(x < 0, -1.0, 1.0)
+    t = 1 / (1 + 0.3275911 * sign * x)
+    tail: Any = 0.0
+    for coefficient in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        tail = (tail + coefficient) * t
+    # Near zero, the subtraction would lose x's low bits.
+    near_zero = 2 / math.sqrt(math.pi) * x * (1 - x * x * (1 / 3 - x * x * (1 / 10 - x * x / 42)))
+    return where(abs(x) < 0.25, near_zero, sign * (1 - tail * exp(-x * x)))
+
+
+def _gelu(x: Any, approximate: str = "none") -> Expr:
+    if approximate == "tanh":
+        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+    return 0.5 * x * (1 + _erf(x * math.sqrt(0.5)))
+
+
+def _elements(row: Any) -> list[Expr]:
+    """The row is a tensor of one dim, or a table that lacks only its last index."""
+    table, indices = (row.table, row.operands[1:]) if type(row) is _Element else (Table(row), [])
+    shape = getattr(table.array, "shape", ())
+    if len(shape) != len(indices) + 1:
+        raise InvalidArgument("a modifier's dot takes two rows of tensors, such as table[b, h, q]")
+    return [_Element(table, [*indices, _wrapped(index)]) for index in range(shape[-1])]
+
+
+def _dot(a: Any, b: Any) -> Any:
+    left, right = _elements(a), _elements(b)
+    if len(left) != len(right):
+        raise InvalidArgument(f"a modifier's dot is given rows of {len(left)} and {len(right)}")
+    return sum(x * y for x, y in zip(left, right, strict=True))
+
+
 def _divided(a: Any, b: Any, rounding_mode: str | None = None) -> Expr:
     templates = {None: "(float({}) / {})", "floor": "floor_div({}, {})", "trunc": "int({} / {})"}
     return Expr(templates[rounding_mode], a, b)
@@ -305,9 +340,9 @@ _ALIASES: list[tuple[Callable[..., Any], str]] = [
     (_divided, "div divide truediv true_divide"),
     (Expr.__floordiv__, "floordiv floor_divide"),
     (Expr.__mod__, "mod remainder"),
-    (Expr.__and__, "and bitwise_and"),
-    (Expr.__or__, "or bitwise_or"),
-    (Expr.__xor__, "xor bitwise_xor"),
+    (Expr.__and__, "and iand bitwise_and"),
+    (Expr.__or__, "or ior bitwise_or"),
+    (Expr.__xor__, "xor ixor bitwise_xor"),
     (Expr.__lshift__, "lshift left_shift"),
     (Expr.__rshift__, "rshift right_shift"),
     (Expr.__lt__, "lt less"),
@@ -338,6 +373,10 @@ _ALIASES: list[tuple[Callable[..., Any], str]] = [
     (_log1p, "log1p"),
     (_expm1, "expm1"),
     (_softplus, "softplus"),
+    (_erf, "erf"),
+    (_gelu, "gelu"),
+    (lambda x, inplace=False: x * sigmoid(x), "silu"),
+    (_dot, "dot"),
     (lambda x, mask, value: where(mask, _filled(x, value), x), "masked_fill"),
     (abs, "abs absolute"),
     (clamp, "clamp clip"),

@@ -145,10 +145,12 @@ MASK = theirs.create_block_mask(causal, None, None, 8, 8, "cpu")
         ([X] * 3, {"block_mask": MASK.to("meta")}, "block_mask is on meta"),
         ([X] * 3, {"return_lse": True, "return_aux": AuxRequest()}, "not both"),
         ([X] * 3, {"score_mod": causal}, "score_mod must take"),
-        ([X] * 3, {"score_mod": lambda s, *_: torch.erf(s)}, "cannot use erf"),
+        ([X] * 3, {"score_mod": lambda s, *_: torch.lgamma(s)}, "cannot use lgamma"),
         ([X] * 3, {"score_mod": lambda s, *_: s.cumsum(0)}, "no attribute 'cumsum'"),
         ([X] * 3, {"score_mod": lambda s, *_: s if s > 0 else 0}, "cannot branch"),
         ([X] * 3, {"score_mod": lambda s, b, h, q, kv: s + X[b, h, q]}, "takes 4 indices"),
+        ([X] * 3, {"score_mod": lambda s, b, h, q, kv: X[b, h].dot(X[b, h])}, "takes two rows"),
+        ([X] * 3, {"score_mod": lambda s, b, h, q, kv: X[b, h, q].dot(X[0, 0, :, 0])}, "16 and 8"),
     ],
 )
 def test_what_it_cannot_express_is_a_clear_error(tensors, options, words):
@@ -157,5 +159,5 @@ def test_what_it_cannot_express_is_a_clear_error(tensors, options, words):
 
 
 def test_compiled_code_gives_that_error_too():
-    with pytest.raises(Exception, match="a modifier cannot use erf"):
-        compiled(flex_attention)(X, X, X, lambda s, b, h, q, kv: torch.erf(s))
+    with pytest.raises(Exception, match="a modifier cannot use lgamma"):
+        compiled(flex_attention)(X, X, X, lambda s, b, h, q, kv: torch.lgamma(s))

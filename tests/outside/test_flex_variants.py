@@ -10,7 +10,7 @@ from reference.flex import VARIANTS, H, S, assert_matches, causal, inputs, plain
 from reference.inductor import INDUCTOR
 from torch.nn.attention import flex_attention as theirs
 from torch.nn.attention.experimental._paged_attention import PagedAttention
-from torch.nn.functional import softplus
+from torch.nn.functional import gelu, silu, softplus
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -50,6 +50,7 @@ def test_the_operations_that_are_built_from_others():
         w, gap = weight[kv_idx], q_idx - kv_idx
         x = softplus(w) + torch.log1p(w.abs() / 20) + torch.expm1(w / 20) + w.sign() * w.trunc()
         x = torch.add(x, torch.fmod(gap, 7) * w, alpha=0.1) + torch.log10(w.square() + 1)
+        x = x + torch.erf(w) + silu(w) - gelu(w, approximate="tanh")
         x = x.where(torch.logical_xor(gap > 3, h == 1), (w**2 + 1).reciprocal())
         x = x.masked_fill(torch.logical_not(gap >> 2), 0.5) * torch.ones_like(w).to("cpu")
         return score + x.type_as(score) + torch.tensor(0.25, device=score.device) * (gap % 3)

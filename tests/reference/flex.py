@@ -87,7 +87,7 @@ def no_change(flex):
 
 @variant
 def relative_position(flex):
-    return {"score_mod": lambda score, b, h, q_idx, kv_idx: score + (q_idx - kv_idx) / 16}, []
+    return {"score_mod": lambda score, b, h, q_idx, kv_idx: score + (q_idx - kv_idx)}, []
 
 
 @variant
@@ -234,3 +234,18 @@ def learned_temperature_and_gate(flex):
         return torch.tanh(score * temperature) * torch.sigmoid(gate[b, q_idx] - gate[b, kv_idx])
 
     return {"score_mod": gated}, [temperature, gate]
+
+
+@variant
+def a_rotary_part_as_a_dot_product(flex):
+    q_part, k_part = (torch.randn(B, n, S, 8, requires_grad=True) for n in (H, 1))
+
+    def with_part(score, b, h, q_idx, kv_idx):
+        return score + torch.dot(q_part[b, h, q_idx], k_part[b, h // H, kv_idx]) / 4
+
+    return {"score_mod": with_part}, [q_part, k_part]
+
+
+@variant
+def an_activation_in_place_of_the_exponential(flex):
+    return {"score_mod": lambda score, *_: torch.log(torch.nn.functional.gelu(score) + 1)}, []
