@@ -1,6 +1,7 @@
 """PyTorch's own attention while jitattn is activated. tests/outside has OpInfo and more models."""
 
 import itertools
+import multiprocessing
 import subprocess
 import sys
 import threading
@@ -247,6 +248,10 @@ def test_multihead_attention_is_taken_unless_it_returns_weights(training):
     with activate():
         assert_close(module(TOKENS, TOKENS, TOKENS), expected, atol=0, rtol=0)
     assert routing()["left"] == {"MultiheadAttention with need_weights=True": 1}
+    routing(reset=True)
+    with activate(), sdpa_kernel(SDPBackend.MATH):
+        module(TOKENS, TOKENS, TOKENS, need_weights=False)
+    assert routing() == {"taken": 0, "left": {"sdpa_kernel allows no fused kernel": 1}}
 
 
 OFFSETS = torch.tensor([0, 4, 4, 18], dtype=torch.int32)
@@ -428,6 +433,8 @@ def test_the_launcher_runs_a_module_and_refuses_bad_arguments(tmp_path, monkeypa
 
     (tmp_path / "some_module.py").write_text("import sys; print(__name__, *sys.argv[1:])")
     monkeypatch.syspath_prepend(tmp_path)
+    process = multiprocessing.current_process()
+    monkeypatch.setattr(process, "_config", dict(process._config))
     for arguments in ([], ["-m"], ["-c", "1"], [str(tmp_path / "missing.py")]):
         monkeypatch.setattr(sys, "argv", ["torch.py", *arguments])
         with pytest.raises(SystemExit, match="2"):

@@ -1,5 +1,8 @@
 """Unedited models while jitattn is activated: eager and under Inductor, forward and backward."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 import transformers
@@ -172,3 +175,24 @@ def test_varlen_under_inductor(mode):
         assert_close(
             *[torch.autograd.grad(y.square().sum(), x) for y in (found, expected)], **CLOSE
         )
+
+
+SPAWNING = """
+import torch
+
+def work(rank):
+    import jitattn.torch
+
+    x = torch.ones(1, 2, 8)
+    torch.nn.functional.scaled_dot_product_attention(x, x, x)
+    print(jitattn.torch.routing())
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work)
+"""
+
+
+def test_the_launcher_activates_spawned_children(tmp_path):
+    (script := tmp_path / "script.py").write_text(SPAWNING)
+    printed = subprocess.check_output([sys.executable, "-m", "jitattn.torch", script], text=True)
+    assert printed == "{'taken': 1, 'left': {}}\n"

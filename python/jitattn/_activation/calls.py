@@ -71,6 +71,13 @@ def why_not_tensors(*tensors: Tensor) -> str | None:
     return None
 
 
+def why_not_backends() -> str | None:
+    cuda = torch.backends.cuda  # These settings hold for a CPU too.
+    if cuda.flash_sdp_enabled() or cuda.mem_efficient_sdp_enabled() or cuda.cudnn_sdp_enabled():
+        return None
+    return "sdpa_kernel allows no fused kernel"
+
+
 def why_not_head_dims(*dims: int) -> str | None:
     return f"a head dim above {_WIDEST_HEAD}" if any(n > _WIDEST_HEAD for n in dims) else None
 

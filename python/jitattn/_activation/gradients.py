@@ -52,35 +52,30 @@ def _plain_gradients(d_out: Tensor, inputs: list[Any], options: dict[str, Any]) 
     return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
-def _forward(
-    ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, options: dict[str, Any]
-) -> Tensor:
-    if options.get("dropout_p"):
-        options["seed"] = dropout_seeds.drawn_seed(q.device)
-    out, lse = calls.attention(q, k, v, options)
-    ctx.save_for_backward(q, k, v, bias, options.get("mask"), options.get("seed"), out, lse)
-    ctx.options = {name: x for name, x in options.items() if not isinstance(x, Tensor)}
-    return out
+class JitattnRoutedAttention(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, options: dict[str, Any]
+    ) -> Tensor:
+        if options.get("dropout_p"):
+            options["seed"] = dropout_seeds.drawn_seed(q.device)
+        out, lse = calls.attention(q, k, v, options)
+        ctx.save_for_backward(q, k, v, bias, options.get("mask"), options.get("seed"), out, lse)
+        ctx.options = {name: x for name, x in options.items() if not isinstance(x, Tensor)}
+        return out
 
-
-def _backward(ctx: Any, d_out: Tensor) -> tuple[Any, ...]:
-    q, k, v, bias, mask, seed, out, lse = ctx.saved_tensors
-    tensors = {"bias": bias, "mask": mask, "seed": seed}
-    options = ctx.options | {name: x for name, x in tensors.items() if x is not None}
-    if torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(d_out):
-        counts.left["a backward pass with create_graph or is_grads_batched"] += 1
-        return *_plain_gradients(d_out, [q, k, v, bias], options), None
-    side = "bias" if ctx.needs_input_grad[3] else ""
-    arguments = operators.arguments_of(options, q.device)
-    found = operators.attention_backward(d_out, None, out, lse, side, q, k, v, *arguments)
-    return *found[:3], found[3] if side else None, None
-
-
-_Recorded: Any = type(
-    "JitattnRoutedAttention",
-    (torch.autograd.Function,),
-    {"forward": staticmethod(_forward), "backward": staticmethod(_backward)},
-)
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Any, ...]:
+        q, k, v, bias, mask, seed, out, lse = ctx.saved_tensors
+        tensors = {"bias": bias, "mask": mask, "seed": seed}
+        options = ctx.options | {name: x for name, x in tensors.items() if x is not None}
+        if torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(d_out):
+            counts.left["a backward pass with create_graph or is_grads_batched"] += 1
+            return *_plain_gradients(d_out, [q, k, v, bias], options), None
+        side = "bias" if ctx.needs_input_grad[3] else ""
+        arguments = operators.arguments_of(options, q.device)
+        found = operators.attention_backward(d_out, None, out, lse, side, q, k, v, *arguments)
+        return *found[:3], found[3] if side else None, None
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
@@ -89,4 +84,4 @@ def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
     records = torch.is_grad_enabled() and torch._C._any_requires_grad(q, k, v, bias)
     if not records or calls.is_symbolic(q) or torch._C._are_functorch_transforms_active():
         return calls.attention(q, k, v, options)[0]
-    return _Recorded.apply(q, k, v, bias, options)
+    return JitattnRoutedAttention.apply(q, k, v, bias, options)

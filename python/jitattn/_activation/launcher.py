@@ -1,10 +1,11 @@
 """`python -m jitattn.torch`, which runs a script or a module as `python` would, but activated."""
 
 import atexit
+import multiprocessing
 import os
 import runpy
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from jitattn._activation import counts, switch
 
@@ -13,6 +14,18 @@ _USAGE = """usage: python -m jitattn.torch [--routing] (SCRIPT | -m MODULE) [ARG
 Runs a Python program with PyTorch's attention sent to jitattn.
 
   --routing  at exit, print how many calls were taken, and why the others were not"""
+
+
+class _Inherited:
+    """Activates a spawned child, which unpickles a copy of its parent's process settings."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _activate_with_children, ()
+
+
+def _activate_with_children() -> _Inherited:
+    switch.activate()
+    return _Inherited()
 
 
 def _refuse(message: str) -> NoReturn:
@@ -44,7 +57,8 @@ def main() -> None:
     if not is_module and not os.path.exists(program):
         _refuse(f"there is no file {program}")
 
-    switch.activate()
+    process: Any = multiprocessing.current_process()
+    process._config["jitattn"] = _activate_with_children()
     if reports:
         atexit.register(_report)
     sys.argv[:] = arguments

@@ -36,7 +36,11 @@ def _why_not(x: Tensor, width: int, heads: int, mask: Any, mask_type: int | None
     if x.numel() == 0:
         return "empty tensors"
     values = x.values() if x.is_nested else x
-    return calls.why_not_tensors(values, values, values) or calls.why_not_head_dims(width // heads)
+    return (
+        calls.why_not_tensors(values, values, values)
+        or calls.why_not_backends()
+        or calls.why_not_head_dims(width // heads)
+    )
 
 
 def _padded(x: Tensor, heads: int, weights: Any, mask: Any, mask_type: int | None) -> Tensor:

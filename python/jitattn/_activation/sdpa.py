@@ -60,13 +60,8 @@ def _why_not(
 ) -> str | None:
     if reason := calls.why_not_tensors(q, k, v, *(() if mask is None else (mask,))):
         return reason
-    backends = torch.backends.cuda
-    if not (
-        backends.flash_sdp_enabled()
-        or backends.mem_efficient_sdp_enabled()
-        or backends.cudnn_sdp_enabled()
-    ):
-        return "sdpa_kernel allows no fused kernel"
+    if reason := calls.why_not_backends():
+        return reason
     scores = _shape_of_scores(q, k, v, grouped)
     if scores is None or not 0 <= p <= 1:
         return "invalid arguments"
