@@ -64,6 +64,13 @@ SDPA_CALLS = {
     "plain": ([X, X, X], {}),
     "heads inside tokens": ([X.transpose(1, 2).contiguous().transpose(1, 2), X, X], {"scale": 0.3}),
     "tokens outermost": ([X.movedim(2, 0).contiguous().movedim(0, 2), X, X], {}),
+    "transposed keys": ([X.movedim(1, 2).contiguous().movedim(2, 1), X.mT.contiguous().mT, X], {}),
+    "heads outermost": ([X.movedim(1, 0).contiguous().movedim(0, 1), X, X], {}),
+    "one query for the batch": ([X[:1].expand_as(X), X, X], {}),
+    "one head of queries": ([X[:, :1], X, X], {}),
+    "one head of keys": ([X.movedim(1, 2).contiguous().movedim(2, 1), X[:, :1], X[:, :1]], {}),
+    "three dims": ([X[0].movedim(1, 0).contiguous().movedim(0, 1), X[0], X[1]], {}),
+    "values of fewer dims": ([X, X, X[0]], {}),
     "causal and grouped": (
         [X[:, :, :5], X[:, :2], X[:, 2:]],
         {"is_causal": True, "enable_gqa": True},

@@ -28,9 +28,9 @@ def is_symbolic(x: Tensor) -> bool:
 
 
 @functools.cache
-def _has_kernels_for(device: torch.device) -> bool:
+def _is_supported_gpu(device: torch.device) -> bool:
     if device.type != "cuda":
-        return bool(device.type == "cpu")
+        return False
     if not torch.cuda.is_available():  # A graph is being compiled for another machine.
         return True
     with _disable_current_modes(), torch._C._DisableFuncTorch():
@@ -39,6 +39,12 @@ def _has_kernels_for(device: torch.device) -> bool:
             return bool(jitattn.blueprints(x, x, x))
         except jitattn.Error:
             return False
+
+
+def why_not_elements(x: Tensor) -> str | None:
+    if x.dtype not in DTYPES:
+        return f"dtype {x.dtype}"
+    return None if x.is_cpu or _is_supported_gpu(x.device) else f"device {x.device}"
 
 
 def why_not_tensors(*tensors: Tensor) -> str | None:
@@ -55,12 +61,10 @@ def why_not_tensors(*tensors: Tensor) -> str | None:
             return "tensors on different devices"
     if not q.dtype == k.dtype == v.dtype:
         return "mixed dtypes"
-    if q.dtype not in DTYPES:
-        return f"dtype {q.dtype}"
+    if reason := why_not_elements(q):
+        return reason
     if (is_symbolic(q) or get_proxy_mode() is not None) and not compiled.is_compiling():
         return "traced outside torch.compile"
-    if not _has_kernels_for(q.device):
-        return f"device {q.device}"
     if forward_ad._current_level >= 0:
         return "forward-mode derivatives"
     # Any of these may be differentiated again, and there is no telling beforehand.

@@ -1,6 +1,7 @@
 """MultiheadAttention's fast path, which TransformerEncoderLayer's also calls.
 
 Their other path calls scaled_dot_product_attention, unless it is asked for the weights.
+This kernel lies below autograd, tracers and subclasses, so it meets only plain tensors.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from jitattn._activation import calls, counts
-from jitattn._pytorch import dispatch
+from jitattn._pytorch import operators
 
 NEEDS_WEIGHTS = "MultiheadAttention with need_weights=True"
 _PADDING_MASK = 1
@@ -35,9 +36,8 @@ def _why_not(x: Tensor, width: int, heads: int, mask: Any, mask_type: int | None
             return "invalid arguments"
     if x.numel() == 0:
         return "empty tensors"
-    values = x.values() if x.is_nested else x
     return (
-        calls.why_not_tensors(values, values, values)
+        calls.why_not_elements(x)
         or calls.why_not_backends()
         or calls.why_not_head_dims(width // heads)
     )
@@ -45,9 +45,10 @@ def _why_not(x: Tensor, width: int, heads: int, mask: Any, mask_type: int | None
 
 def _padded(x: Tensor, heads: int, weights: Any, mask: Any, mask_type: int | None) -> Tensor:
     batch, length, width = x.shape
-    q, k, v = linear(x, *weights[:2]).view(batch, length, 3, heads, -1).permute(2, 0, 3, 1, 4)
+    qkv = linear(x, *weights[:2]).view(batch, length, 3, heads, -1)
+    q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
     options = {} if mask is None else {"mask": _kept_keys(mask, mask_type)}
-    out = dispatch.attention(q, k, v, False, options)
+    out = operators.run(q, k, v, options)
     return linear(out.transpose(1, 2).reshape(batch, length, width), *weights[2:])
 
 
@@ -60,7 +61,7 @@ def _nested(x: Tensor, heads: int, weights: Any) -> Tensor:
     offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).to(x.device)
     options = dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k"), offsets)
     options |= dict.fromkeys(("max_seqlen_q", "max_seqlen_k"), int(lengths.max()))
-    out = linear(dispatch.attention(q, k, v, False, options).flatten(1), *weights[2:])
+    out = linear(operators.run(q, k, v, options).flatten(1), *weights[2:])
     return torch._nested_view_from_buffer(
         out.view(-1), sizes, x._nested_tensor_strides(), x._nested_tensor_storage_offsets()
     )

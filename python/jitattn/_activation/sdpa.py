@@ -78,12 +78,17 @@ def _why_not(
     return calls.why_not_head_dims(q.shape[-1], v.shape[-1])
 
 
-def _suits_fused_kernel(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> bool:
-    """PyTorch's on a CPU, which lays its result out as q."""
+def _suits_fused_kernel(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, grouped: bool
+) -> bool:
+    """PyTorch's on a CPU, which lays its result out as q. It gives three dims a batch of one."""
     return (
-        all(x.dim() == 4 and x.stride(3) == 1 for x in (q, k, v))
-        and all(x.shape[0] == q.shape[0] and x.shape[3] == q.shape[3] for x in (k, v))
-        and (mask is None or (mask.dim() in (2, 4) and not mask.requires_grad))
+        q.dim() == k.dim() in (3, 4)
+        and k.shape == v.shape
+        and q.shape[:-3] == k.shape[:-3]
+        and (grouped or k.shape[-3] in (q.shape[-3], 1))
+        and all(x.stride(-1) == 1 for x in (q, k, v))
+        and (mask is None or (mask.dim() in (2, q.dim()) and not mask.requires_grad))
     )
 
 
@@ -95,10 +100,11 @@ def _laid_out_as_pytorch_would(out: Tensor, q: Tensor, fused: bool) -> Tensor:
         # Unfused attention does not save its result, so the caller may also edit that in place.
         layout = torch.contiguous_format
         return out.clone(memory_format=layout) if out.requires_grad else out.contiguous()
-    if q.stride(0) >= q.stride(2) or q.shape[0] == 1 or q.shape[2] == 1:
+    # Unlike q itself, this has no stride of zero.
+    order = [*sorted(range(q.dim() - 1), key=torch.empty_like(q).stride, reverse=True), q.dim() - 1]
+    if (ordered := out.permute(order)).is_contiguous():
         return out
-    order = [*sorted(range(3), key=q.stride, reverse=True), 3]
-    return out.permute(order).contiguous().permute([order.index(dim) for dim in range(4)])
+    return ordered.contiguous().permute([order.index(dim) for dim in range(q.dim())])
 
 
 def _kernel_for(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -124,9 +130,10 @@ def _kernel_for(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
             and (dtype := q.dtype) is k.dtype is v.dtype
             and dtype in calls.DTYPES
             and len(shape := q.shape) == len(kv_shape := k.shape) == 4
+            and v.shape == kv_shape
             and 0 not in kv_shape
-            and (enable_gqa or shape[1] == kv_shape[1])
-            and q.stride(3) == 1
+            and (enable_gqa or kv_shape[1] in (shape[1], 1))
+            and q.stride(3) == k.stride(3) == v.stride(3) == 1
             and (
                 mask is None
                 or (
@@ -142,14 +149,13 @@ def _kernel_for(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
                 options["causal"] = "top_left"
             elif mask is not None:
                 options["mask" if mask.dtype is torch.bool else "bias"] = mask
-            if v.shape == kv_shape:
-                try:
-                    out = attention_for_torch(q, k, v, options, torch.empty_like(q))
-                except Error:
-                    pass  # The checks below say why, or the error comes again.
-                else:
-                    counts.taken += 1
-                    return out
+            try:
+                out = attention_for_torch(q, k, v, options, torch.empty_like(q))
+            except Error:
+                pass  # The checks below say why, or the error comes again.
+            else:
+                counts.taken += 1
+                return out
 
         reason = _why_not(q, k, v, mask, dropout_p, causal, enable_gqa)
         if reason is None:
@@ -161,7 +167,7 @@ def _kernel_for(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
             except InvalidArgument:
                 reason = "arguments that jitattn refuses"
             else:
-                fused = not dropout_p and _suits_fused_kernel(q, k, v, mask)
+                fused = not dropout_p and _suits_fused_kernel(q, k, v, mask, enable_gqa)
                 return _laid_out_as_pytorch_would(out, q, fused)
         calls.leave(reason, q)
         return original(keys, q, k, v, mask, dropout_p, causal, scale=scale, enable_gqa=enable_gqa)
