@@ -102,6 +102,19 @@ def test_generation_gives_the_same_tokens(build):
     assert routing() == {"taken": 2 + 4 * 8, "left": {}}
 
 
+@pytest.mark.parametrize("name", ["openai/whisper-tiny", "google-t5/t5-small"])
+@torch.no_grad()
+def test_a_pretrained_model_matches_and_runs_here(name):
+    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+    source = torch.randn(2, 80, 3000) if "whisper" in name else IDS
+    expected = model(source, decoder_input_ids=IDS).last_hidden_state
+    routing(reset=True)
+    with activate():
+        found = model(source, decoder_input_ids=IDS).last_hidden_state
+    assert_close(found, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+    assert routing() == {"taken": 3 * model.config.num_hidden_layers, "left": {}}
+
+
 @pytest.mark.parametrize(
     ("build", "mode"),
     [

@@ -46,6 +46,7 @@ def with_our_pattern(sample):
 @pytest.mark.parametrize("noncontiguous", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
 def test_values_and_gradients(dtype, noncontiguous):
+    torch.manual_seed(0)
     samples = list(INFO.sample_inputs("cpu", dtype, requires_grad=True))
     assert len(samples) >= 10
     for sample in samples:
@@ -60,18 +61,12 @@ def test_values_and_gradients(dtype, noncontiguous):
             assert routing() == {"taken": 0, "left": {"dtype torch.float64": 1}}
             torch.testing.assert_close(found, expected, atol=0, rtol=0)
             continue
-        is_empty = any(x.numel() == 0 for x in (sample.input, *sample.args))
-        assert routing()["left"] == ({"empty tensors": 1} if is_empty else {})
-        assert routing()["taken"] == (not is_empty)
-        if dtype == torch.float32:
-            # OpInfo's own tolerance for this operator, taken of each array's largest element.
-            for ours, right in zip(found, expected, strict=True):
-                largest = right.abs().max().item() if right.numel() else 0
-                torch.testing.assert_close(ours, right, rtol=0, atol=5e-5 + 5e-6 * largest)
+        assert routing() == {"taken": 1, "left": {}}
+        if dtype == torch.float32:  # This is OpInfo's own tolerance for the operator.
+            torch.testing.assert_close(found, expected, atol=5e-5, rtol=5e-6)
             continue
         # Where one key has nearly all the weight, dQ and dK hold the rounding of a 16-bit output.
-        size = max(x.abs().max().item() for x in expected if x.numel())
+        size = max(x.abs().max().item() for x in expected)
         for ours, peer, right in zip(found, theirs, expected, strict=True):
-            allowed = 3 * (peer - right).abs().max().item() if right.numel() else 0
-            allowed += 4 * torch.finfo(dtype).eps * size
+            allowed = 3 * (peer - right).abs().max().item() + 4 * torch.finfo(dtype).eps * size
             torch.testing.assert_close(ours, right, rtol=0, atol=allowed)
