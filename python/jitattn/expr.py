@@ -302,7 +302,7 @@ def _erf(x: Any) -> Expr:
     return where(abs(x) < 0.25, near_zero, sign * (1 - tail * exp(-x * x)))
 
 
-def _gelu(x: Any, approximate: str = "none") -> Expr:
+def _gelu(x: Any, approximate: str = "none") -> Any:
     if approximate == "tanh":
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
     return 0.5 * x * (1 + _erf(x * math.sqrt(0.5)))
@@ -311,7 +311,7 @@ def _gelu(x: Any, approximate: str = "none") -> Expr:
 def _elements(row: Any) -> list[Expr]:
     """The row is a tensor of one dim, or a table that lacks only its last index."""
     table, indices = (row.table, row.operands[1:]) if type(row) is _Element else (Table(row), [])
-    shape = getattr(table.array, "shape", ())
+    shape: Any = getattr(table.array, "shape", ())
     if len(shape) != len(indices) + 1:
         raise InvalidArgument("a modifier's dot takes two rows of tensors, such as table[b, h, q]")
     return [_Element(table, [*indices, _wrapped(index)]) for index in range(shape[-1])]

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from jitattn._activation import calls, counts
+from jitattn._core import attention_for_torch
 from jitattn._pytorch import operators
 
 NEEDS_WEIGHTS = "MultiheadAttention with need_weights=True"
@@ -45,11 +46,19 @@ def _why_not(x: Tensor, width: int, heads: int, mask: Any, mask_type: int | None
 
 def _padded(x: Tensor, heads: int, weights: Any, mask: Any, mask_type: int | None) -> Tensor:
     batch, length, width = x.shape
-    qkv = linear(x, *weights[:2]).view(batch, length, 3, heads, -1)
-    q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
+    head_dim = width // heads
+
+    # In a short call, each further kind of PyTorch operation costs as much as the attention.
+    def as_heads(tokens: Tensor, first: int = 0) -> Tensor:
+        sequence, token, column = tokens.stride()
+        strides = sequence, head_dim * column, token, column
+        return tokens.as_strided((batch, heads, length, head_dim), strides, first * column)
+
+    qkv, out = linear(x, *weights[:2]), x.new_empty(batch, length, width)
     options = {} if mask is None else {"mask": _kept_keys(mask, mask_type)}
-    out = operators.run(q, k, v, options)
-    return linear(out.transpose(1, 2).reshape(batch, length, width), *weights[2:])
+    q, k, v = as_heads(qkv), as_heads(qkv, width), as_heads(qkv, 2 * width)
+    attention_for_torch(q, k, v, options, as_heads(out))
+    return linear(out, *weights[2:])
 
 
 def _nested(x: Tensor, heads: int, weights: Any) -> Tensor:

@@ -121,6 +121,7 @@ def _kernel_for(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
         enable_gqa: bool = False,
     ) -> Tensor:
         # Between a model's layers these lines are out of cache, so plain inference runs few.
+        # The native module refuses whatever else is wrong.
         has_autograd = _PLAIN_KEYS.get(keys.raw_repr())
         if (
             has_autograd is not None
@@ -136,12 +137,7 @@ def _kernel_for(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
             and q.stride(3) == k.stride(3) == v.stride(3) == 1
             and (
                 mask is None
-                or (
-                    not causal
-                    and mask.dim() in (2, 4)
-                    and mask.dtype in (torch.bool, dtype)
-                    and _broadcasts(mask.shape, (*shape[:3], kv_shape[2]))
-                )
+                or (not causal and mask.ndim in (2, 4) and mask.dtype in (torch.bool, dtype))
             )
         ):
             options: dict[str, Any] = {"scale": scale}
