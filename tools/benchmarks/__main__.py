@@ -14,7 +14,7 @@ PARTS = {
     "training": "forward plus backward against PyTorch",
     "matmul": "the tiled matmul against PyTorch",
     "models": "pretrained models against eager attention and SDPA; downloads 2 GB",
-    "activated": "the same models, unedited, while jitattn is activated; downloads 2 GB",
+    "activated": "those models and three more, unedited, while activated; downloads 2 GB",
     "batching": "packed batches and generate_batch through Transformers; downloads 0.3 GB",
     "scaling": "the share of the FMA peak; two threads; ten times the length, batch or sequences",
     "triton_race": "GPU instruction counts and compile times against Triton's",

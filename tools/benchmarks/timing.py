@@ -7,15 +7,15 @@ TURN_SECONDS = 0.01
 REST_SECONDS = 0.004
 
 
-def turn(call: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+def turn(call: Callable[[], object]) -> float:
     """Seconds a call. Short calls repeat; the first, which wakes threads, is not counted."""
     time.sleep(REST_SECONDS)
     calls = 1
     while True:
-        start = clock()
+        start = time.perf_counter()
         for _ in range(calls):
             call()
-        elapsed = clock() - start
+        elapsed = time.perf_counter() - start
         if elapsed >= TURN_SECONDS:
             return elapsed / calls
         calls = int(calls * 1.2 * TURN_SECONDS / elapsed) + 1
