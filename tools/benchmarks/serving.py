@@ -133,7 +133,12 @@ def rows() -> Iterator[Row]:
         yield "mixed, {} x {} keys and a chunk of {}".format(*three), partial(mixed, *three)
     for three in ((32, 4096, 128), (8, 2048, 256), (128, 1024, 64)):
         yield "shared, {} x ({} + {})".format(*three), partial(shared, *three)
-    for five in ((1, 32, 8, 128, 128), (4, 8, 8, 128, 128), (2, 128, 1, 576, 512)):
+    for five in (
+        (1, 32, 8, 128, 128),
+        (4, 8, 8, 128, 128),
+        (16, 8, 8, 128, 128),
+        (2, 128, 1, 576, 512),
+    ):
         yield "listed, b={} h={} hkv={} d={}".format(*five), partial(listed, *five)
 
 
