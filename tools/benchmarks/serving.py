@@ -67,7 +67,8 @@ def quantised_decode() -> Iterator[Row]:
 
 def quantised_prefill(queries: int, keys: int) -> dict[str, Call]:
     q, (k, v) = normal(1, 2 * KV_HEADS, queries, DIM), normal(2, 1, KV_HEADS, keys, DIM)
-    caches = {"f16": (k, v, {})} | {form: stored(k, v, form) for form in FORMS}
+    caches: dict[str, Any] = {"f16": (k, v, {})}
+    caches |= {form: stored(k, v, form) for form in FORMS}
     attend = partial(jitattn.attention, q, causal=True)
     return {name: partial(attend, k, v, **more) for name, (k, v, more) in caches.items()}
 
