@@ -103,7 +103,7 @@ def twice_used(b, h, q, kv):
         ({"or_mask_function": lambda b, h, q, kv: (GROUPS[b, kv] == 1) & (q > 2)}, 0),
         ({"or_mask_function": twice_used, "and_mask_function": twice_used}, 0),
         ({"and_mask_function": masking_utils.packed_sequence_mask_function(GROUPS)}, 0),
-        ({"and_mask_function": lambda b, h, q, kv: torch.erf(q - 2.0 * kv) < 0.9}, 1),
+        ({"and_mask_function": lambda b, h, q, kv: torch.lgamma(q + 2.0 * kv + 1) < 30}, 1),
     ],
 )
 @pytest.mark.parametrize("padding", [None, KEPT])

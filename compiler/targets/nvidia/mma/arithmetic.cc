@@ -159,8 +159,8 @@ Registers MultiplySides(const Arithmetic& arithmetic, const Side& left, const Si
   return totals;
 }
 
-// The backward pass finds each weight from its own score and the forward pass's LSE. In f32 it
-// would show if the two passes, whose slices may differ, rounded that score differently.
+// A later pass may subtract what an earlier one made of the same product. In f32 it would show if
+// the two, whose slices may differ, rounded it differently.
 Registers MultiplyOverColumns(const Arithmetic& arithmetic, const Side& left, const Side& right) {
   if (!arithmetic.splits()) return MultiplySides(arithmetic, left, right, {});
   const int steps = arithmetic.granule() / arithmetic.depth();
