@@ -78,6 +78,9 @@ struct CohortArgs {
 struct PrefixArgs {
   int32_t keys = 0;
   int32_t owner = 0;
+  // An LSE loses its sum beside a large score. So unless this is 0, the prefix's LSE holds only the
+  // maximum, and the sum lies so many floats further on.
+  int32_t sums_offset = 0;
 };
 
 // They lie side by side for each row. compiler/kernels/backward/statistics.h explains the first
@@ -127,7 +130,6 @@ struct AttentionKernelArgs {
   int32_t q_offset = 0;  // Unless its tensor has data.
   CohortArgs cohort;
   PrefixArgs prefix;
-  int32_t spare = 0;  // Keeps the struct free of padding.
 };
 
 constexpr size_t OffsetOfTensor(Operand operand) {

@@ -29,6 +29,8 @@ void AppendSignature::Validate() const {
     const int columns = Columns(side.source);
     Require(columns >= 1 && columns <= kMaxHeadDim, "{} has head dim {}; use 1 to {}", name,
             columns, kMaxHeadDim);
+    Require(dtypes[side.pages] != DType::kI8 || Has(side.token_scales), "{} is i8, which needs {}",
+            kTensors[side.pages].name, kTensors[side.token_scales].name);
     ValidateCacheFormat(name, FormatOf(side), columns);
     Require(!IsFp8(dtypes[side.token_scales]), "{} is {}; use f32, f16 or bf16",
             kTensors[side.token_scales].name, Name(dtypes[side.token_scales]));

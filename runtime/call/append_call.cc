@@ -104,6 +104,9 @@ void AppendCall::ReadDims(const Given& tensors) {
   args_.batch = signature.Has(kOffsets) ? std::max(extent(kOffsets, 0) - 1, 0) : problem_.batch;
   Require(args_.batch > 0 || problem_.empty(), "cu_seqlens has no sequence for k's {} tokens",
           problem_.rows);
+  Require(extent(kKPages, 1) == problem_.heads,
+          "k has {} heads, and k_pages has {}; use [pages, page size, heads, head dim]",
+          problem_.heads, extent(kKPages, 1));
   args_.pages = extent(kKPages, 0);
   Require(extent(kKPages, 2) > 0, "the page size is 0; use 1 or more");
   args_.page_size = Divisor(extent(kKPages, 2));

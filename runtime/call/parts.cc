@@ -148,7 +148,8 @@ void Parts::AddPrefix(Part& rest) {
   carry(kLse, kPrefixLse, 1);
   const size_t lse_bytes = problem.queries * of_row * sizeof(float);
   lse_offset_ = RoundUp(lse_bytes * width, kCarriedAlignment);
-  carried_bytes_ = lse_offset_ + RoundUp(lse_bytes, kCarriedAlignment);
+  carried_bytes_ = lse_offset_ + RoundUp(2 * lse_bytes, kCarriedAlignment);
+  args.prefix.sums_offset = later.prefix.sums_offset = problem.queries * of_row;
 
   for (const Operand operand : {kKvLengths, kQOffsets, kSinks, kVScale, kOutScale})
     problem.signature.operands[operand] = {};

@@ -202,15 +202,13 @@ inline constexpr auto kAll = [] {
        "A logit for each head, as [Hq]. It joins each row's softmax, but has no value."},
       {"kv_lengths", Tensor{&C::kv_lengths, kIntegersOrBools}, kEverywhere, "kv_lengths",
        "How many keys each sequence has, as [B] integers. Later keys have no effect."},
-      {"cu_seqlens_q", Tensor{&C::cu_seqlens_q, kIntegersOrBools}, kPython | kOperator,
-       "cu_seqlens_q",
+      {"cu_seqlens_q", Tensor{&C::cu_seqlens_q, kIntegersOrBools}, kEverywhere, "cu_seqlens_q",
        "Where each sequence's queries begin, and where the last ends, as [B + 1] integers. q and "
        "the result are then [tokens, Hq, D]."},
-      {"cu_seqlens_k", Tensor{&C::cu_seqlens_k, kIntegersOrBools}, kPython | kOperator,
-       "cu_seqlens_k",
+      {"cu_seqlens_k", Tensor{&C::cu_seqlens_k, kIntegersOrBools}, kEverywhere, "cu_seqlens_k",
        "Where each sequence's keys begin, and where the last ends, as [B + 1] integers. k and v "
        "are then [tokens, Hkv, D]."},
-      {"page_table", Tensor{&C::page_table, kIntegersOrBools}, kPython | kOperator, "page_table",
+      {"page_table", Tensor{&C::page_table, kIntegersOrBools}, kEverywhere, "page_table",
        "The pages of each sequence, in order, as [B, n] integers. It needs kv_lengths, and k and v "
        "are then [pages, page size, Hkv, D]."},
       {"block_map", Tensor{&C::block_map, kIntegersOrBools}, kPython | kOperator, kNoKey,
@@ -246,9 +244,9 @@ inline constexpr auto kAll = [] {
        "Replaces each score by softcap * tanh(score / softcap). Zero means no cap."},
       {"dropout_p", Number{&C::dropout_p}, kEverywhere, "dropout",
        "The share of the weights that dropout removes, from 0 to 1. The seed decides which."},
-      {"max_seqlen_q", Count{&C::max_seqlen_q}, kPython | kOperator, kNoKey,
+      {"max_seqlen_q", Count{&C::max_seqlen_q}, kEverywhere, kNoKey,
        "The most queries in any sequence of a ragged batch. It only helps to choose the kernel."},
-      {"max_seqlen_k", Count{&C::max_seqlen_k}, kPython | kOperator, kNoKey,
+      {"max_seqlen_k", Count{&C::max_seqlen_k}, kEverywhere, kNoKey,
        "The most keys in any sequence, where their lengths differ. It only helps to choose the "
        "kernel."},
       {"precision", Choice{&C::precision, kPrecisions}, kEverywhere, "precision",
@@ -299,7 +297,7 @@ inline constexpr auto kAll = [] {
       {"q_offset", Position{&C::q_offset, &C::has_q_offset, &C::q_offsets}, kEverywhere, "q_offset",
        "The key on the first query's diagonal, in place of Sk - Sq. It is one integer, or [B] of "
        "them, and may be negative."},
-      {"shared_prefix", Count{&C::shared_prefix}, kPython | kOperator, kNoKey,
+      {"shared_prefix", Count{&C::shared_prefix}, kEverywhere, kNoKey,
        "How many leading keys all sequences have in the same pages. It only changes the speed."},
   });
 }();

@@ -103,8 +103,11 @@ void AppendSample::ExpectAt(size_t output, const Index& index, ExpectedRows& row
   double share = kF32Slack + CoarsestStep(dtype);
   if (signature.Has(side.token_scales) && largest > 0) {
     const double scale = largest / std::max(Info(dtype).largest, 1.0F);
+    // A subnormal scale in f16 is rounded up.
+    const double raised = signature.dtypes[side.token_scales] == DType::kF16 ? 0x1p-24 : 0;
     if (tensor == side.token_scales)
-      return rows.push_back({output, row, {scale}, {kF32Slack * scale}});
+      return rows.push_back({output, row, {scale}, {kF32Slack * scale + raised}});
+    share += raised / scale;
     for (double& value : values) value /= scale;
     largest /= scale;
     share += 2 * HalfUlp(signature.dtypes[side.token_scales]);

@@ -75,7 +75,8 @@ std::optional<std::string> Reference::WhyOff(const ExpectedRow& row, const Outpu
     limits += std::pow(row.errors[c] / 2 + rounding, 2);
     sizes += expected * expected;
   }
-  if (values.size() < kLongRow || !(distances > limits)) return std::nullopt;
+  // Coarse inputs may all lie between a quantised format's levels.
+  if (values.size() < kLongRow || IsQuantised(dtype) || !(distances > limits)) return std::nullopt;
   return Format("the relative error of {} is {:.2g}, not at most {:.2g}",
                 RowName(FormOf(row.output), row.index), std::sqrt(distances / sizes),
                 std::sqrt(limits / sizes));

@@ -64,6 +64,28 @@ def test_a_nan_stays_in_its_block(form):
     assert lost.sum() == 32
 
 
+@pytest.mark.parametrize(("dtype", "d"), [("f32", 6), ("bf16", 100)])
+def test_narrowed_rows_that_are_not_aligned(dtype, d):
+    x = torch.randn(1, 3, 5, d).to(DTYPES[dtype])
+    pages = torch.zeros(1, 6, 3, d, dtype=torch.float16)
+    jitattn.append(x, None, pages, None, None, [0])
+    assert torch.equal(pages[:, :5], x.half().transpose(1, 2))
+    assert not pages[:, 5].any()
+
+
+def test_coarse_inputs_pass_the_check_on_first_use():
+    x = awkward_rows()[230:240, :32].to(DTYPES["e4m3"])
+    assert torch.equal(appended(x, "q5_0"), formats.quantised(x.float(), "q5_0"))
+
+
+def test_a_token_scale_that_is_too_small_for_f16_loses_no_row():
+    x = torch.randn(1, 1, 9, 32) * torch.logspace(-5, 0, 9)[:, None]
+    pages, scales = torch.zeros(1, 9, 1, 32).to(DTYPES["e5m2"]), torch.zeros(1, 9, 1).half()
+    jitattn.append(x, None, pages, None, None, [0], k_token_scales=scales)
+    held = pages.float() * scales.float()[..., None]
+    torch.testing.assert_close(held, x.transpose(1, 2), rtol=1 / 8, atol=2.0**-40)
+
+
 def turned(x, positions, cos, sin, interleaved):
     half = cos.shape[1]
     a, b = (

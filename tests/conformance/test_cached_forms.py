@@ -186,3 +186,16 @@ def test_a_shared_prefix_changes_only_the_speed(form, queries, parts, options):
     where["shared_prefix"] = 4000
     assert len(parts_of(q, k, v, **where, **options)) == parts
     batches.assert_each_accurate(batches.run(q, k, v, **where, **options), sequences, options)
+
+
+@pytest.mark.parametrize(("prefix", "score"), [(64, 1e8), (2048, -1e9)])
+def test_a_prefix_keeps_its_weight_beside_huge_scores(prefix, score):
+    shared = prefix // 16
+    k, v = torch.zeros(2, shared + 2, 16, 1, 16)
+    k[..., 0], v[:shared] = 1, 1
+    table = torch.tensor([[*range(shared), shared + i] for i in range(2)])
+    q = torch.zeros(2, 1, 1, 16).index_fill(3, torch.tensor(0), score)
+    where = {"page_table": table, "kv_lengths": [prefix + 16] * 2, "shared_prefix": prefix}
+    assert len(parts_of(q, k, v, scale=1, **where)) == 2
+    out = jitattn.attention(q, k, v, scale=1, **where)
+    torch.testing.assert_close(out, torch.full_like(out, shared / (shared + 1)))

@@ -29,7 +29,8 @@ def quantised(x, name):
     width = x.shape[-1] // 32 * gguf.GGML_QUANT_SIZES[kind][1]
     with np.errstate(all="ignore"):
         blocks = gguf.quantize(rows, kind) if len(rows) else np.empty(0, np.uint8)
-    return torch.from_numpy(blocks).reshape(*x.shape[:-1], width)
+    # The copy starts on a cache line, as a GPU's allocation does.
+    return torch.tensor(blocks).reshape(*x.shape[:-1], width)
 
 
 def stored(x, form, side, scale_dtype=torch.float32):

@@ -170,10 +170,13 @@ std::string Run(const Context& context, const RunOptions& options) {
   const Inputs inputs = ReadInputs(options, args);
   Tensor out{options.out_dtype.empty() ? args.q->dtype : ToDLPack(*ParseDType(options.out_dtype))};
   Tensor lse{ToDLPack(DType::kF32)};
-  if (args.q->ndim == 4 && args.v->ndim == 4) {
-    lse.shape.assign(args.q->shape, args.q->shape + 3);
+  const bool ragged = args.cu_seqlens_q != nullptr;
+  if (args.q->ndim == (ragged ? 3 : 4) && args.v->ndim > 0) {
+    lse.shape.assign(args.q->shape, args.q->shape + args.q->ndim - 1);
     out.shape = lse.shape;
-    out.shape.push_back(ColumnsIn(kBlockFormats.at(args.v_format), args.v->shape[3]));
+    out.shape.push_back(
+        ColumnsIn(kBlockFormats.at(args.v_format), args.v->shape[args.v->ndim - 1]));
+    if (ragged) std::ranges::reverse(lse.shape);
   }
   out.ExpectedBytes();
   args.out = out.View();

@@ -69,6 +69,15 @@ Expr ReadRun(const Matrix& row, const Expr& column, int count) {
                                : row.Read(0, column + tile::Ramp(count));
 }
 
+// Rounding a scale down by as much as f16 can there would make its row saturate, or vanish.
+Expr RaisedIfSubnormal(const Expr& scale) {
+  constexpr float kStep = 0x1p-24F;
+  constexpr float kLeastNormal = 0x1p-14F;
+  const Expr steps = Cast(Min(scale, kLeastNormal) / kStep, tile::Scalar::kI32) + 1;
+  return Select((scale > 0.0F) & (scale < kLeastNormal), Cast(steps, tile::Scalar::kF32) * kStep,
+                scale);
+}
+
 // Whatever the offsets, lengths and table hold, a token goes only to a page that its sequence
 // names.
 Token Appender::Find(const Expr& index) const {
@@ -168,7 +177,8 @@ void Appender::Write(const Token& token, size_t side) const {
     });
     tile::Primitives& target = tile::Primitives::Current();
     const Matrix place = RowOf(token_scales, token.page, token.head, token.slot);
-    const Expr wanted = Bitcast(largest.Get(), tile::kF32) / std::max(Info(dtype).largest, 1.0F);
+    Expr wanted = Bitcast(largest.Get(), tile::kF32) / std::max(Info(dtype).largest, 1.0F);
+    if (place.dtype == DType::kF16) wanted = RaisedIfSubnormal(wanted);
     place.Write(0, 0, wanted);
     // The codes must suit the scale as it is stored.
     const Expr scale = target.Widen(target.Narrow(wanted, place.dtype), place.dtype);

@@ -29,7 +29,8 @@ Arguments::Arguments(const AttentionSignature& signature, tile::Primitives& targ
             Integer(offsetof(AttentionKernelArgs, cohort.most_queries)),
             Integer(offsetof(AttentionKernelArgs, cohort.is_short))};
   prefix = {Integer(offsetof(AttentionKernelArgs, prefix.keys)),
-            Integer(offsetof(AttentionKernelArgs, prefix.owner))};
+            Integer(offsetof(AttentionKernelArgs, prefix.owner)),
+            Integer(offsetof(AttentionKernelArgs, prefix.sums_offset))};
   scale = Field(kF32, offsetof(AttentionKernelArgs, scale));
   out_gain = Field(kF32, offsetof(AttentionKernelArgs, out_gain));
   phase_ = Integer(offsetof(AttentionKernelArgs, phase));

@@ -80,7 +80,7 @@ class Arguments : ArgumentReader {
     tile::Expr least_queries, most_queries, is_short;
   } cohort;
   struct {
-    tile::Expr keys, owner;
+    tile::Expr keys, owner, sums_offset;
   } prefix;
   tile::Expr scale, out_gain;
   struct {

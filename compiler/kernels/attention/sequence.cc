@@ -46,7 +46,8 @@ Sequence::Sequence(const Arguments& arguments, const Claim& own, bool of_keys)
 }
 
 void Sequence::PassPrefix() {
-  const auto& [keys, owner] = arguments_->prefix;
+  const Expr& keys = arguments_->prefix.keys;
+  const Expr& owner = arguments_->prefix.owner;
   const Expr entries = arguments_->page_size.Quotient(keys);
   has_passed_prefix = (key_count > 0) & (key_count - query_count + 1 >= keys);
   // On a GPU, the caller's word is all that the host had.

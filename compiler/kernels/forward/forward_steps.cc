@@ -20,6 +20,12 @@ using Values = std::span<const Expr>;
 // Weights of up to 2^8 are safe in f16, and lose nothing in f32.
 constexpr float kDeferredGrowth = 8 * std::numbers::ln2_v<float>;
 
+// Only the part that reads a shared prefix has pages and no lengths.
+Expr SumsOffset(const Arguments& arguments) {
+  const bool is_prefix = arguments.Has(Operand::kPageTable) && !arguments.Has(Operand::kKvLengths);
+  return is_prefix ? arguments.prefix.sums_offset : 0;
+}
+
 }  // namespace
 
 bool ToleratesRoughTanh(const AttentionSignature& signature) {
@@ -149,8 +155,7 @@ void ForwardSteps::Rescale(const SoftmaxStep& step) const {
 }
 
 void ForwardSteps::TakeInPrefix() const {
-  const auto read = [&](Operand operand, const Tile& like) {
-    const tile::Matrix matrix = item_.QueryRows(operand);
+  const auto read = [&](const tile::Matrix& matrix, const Tile& like) {
     const bool has_columns = like.layout().Has(matrix.column_axis);
     const Tile columns =
         has_columns ? Tile::Coordinates(like.layout(), matrix.column_axis) : Expr(0);
@@ -162,10 +167,14 @@ void ForwardSteps::TakeInPrefix() const {
                      });
   };
   const RowState rows = rows_.Get();
-  const SoftmaxStep step = Resume(rows, read(Operand::kPrefixLse, rows.max));
+  const tile::Matrix maxima = item_.QueryRows(Operand::kPrefixLse);
+  const Expr& offset = context_.arguments.prefix.sums_offset;
+  const Tile sums = Where(offset == 0, 1.0F, read(SumsBeside(maxima, offset), rows.max));
+  const SoftmaxStep step = Resume(rows, {read(maxima, rows.max), sums});
   rows_.Set(step.rows);
   output_.Scale(step.correction);
-  output_.Add(read(Operand::kPrefixOut, output_.Read()) * (step.weights * tiles_.weight_gain()));
+  output_.Add(read(item_.QueryRows(Operand::kPrefixOut), output_.Read()) *
+              (step.weights * tiles_.weight_gain()));
 }
 
 void ForwardSteps::Write() const {
@@ -197,7 +206,9 @@ void ForwardSteps::WriteResult() const {
       item.ByHead(scores_, [&](const Expr& head) { return OutputScale(item, head); });
   const Tile output = (sums * (result.normalizer * scale)).Replacing(sums);
   tiles_.Store(output, item.QueryRows(Operand::kOut));
-  if (arguments.Has(Operand::kLse)) tiles_.Store(result.lse(), item.QueryRows(Operand::kLse));
+  if (!arguments.Has(Operand::kLse)) return;
+  WriteLse(result, item.QueryRows(Operand::kLse), SumsOffset(arguments),
+           [&](const Tile& values, const tile::Matrix& to) { tiles_.Store(values, to); });
 }
 
 void ForwardSteps::WritePart() const {
@@ -246,7 +257,9 @@ void ForwardSteps::JoinRow() const {
 JoinedRow ForwardSteps::Destination(const WorkItem& item, const Expr& row) const {
   const Arguments& arguments = context_.arguments;
   const Expr head = item.HeadOf(item.rows.begin + row);
-  JoinedRow to{.output = item.QueryRows(Operand::kOut).Row(row), .scale = OutputScale(item, head)};
+  JoinedRow to{.output = item.QueryRows(Operand::kOut).Row(row),
+               .scale = OutputScale(item, head),
+               .sums_offset = SumsOffset(arguments)};
   if (arguments.Has(Operand::kLse)) to.lse = item.QueryRows(Operand::kLse).Row(row);
   if (arguments.Has(Operand::kSinks)) to.sink = Sink(head);
   return to;

@@ -31,10 +31,9 @@ class Join {
       if (part.weight != nullptr) part.weight->Set(weight);
       sum.Set(Fma(weight, part.sum, sum.Get()));
     });
-    const SoftmaxResult result = Finish(
+    result_ = Finish(
         {max_, shared_out ? target.AcrossLanes(sum.Get(), std::plus<Expr>()) : sum.Get()}, to.sink);
-    scale_ = result.normalizer.At()[0] * to.scale;
-    lse_ = result.lse().At()[0];
+    scale_ = result_.normalizer.At()[0] * to.scale;
   }
 
   // Adds values from one part's output to their totals.
@@ -49,7 +48,11 @@ class Join {
   void Write(const Expr& column, const Variable& total) const {
     to_.output.Write(0, column, total.Get() * scale_);
   }
-  void WriteLse() const { to_.lse->Write(0, 0, lse_); }
+  void WriteLse() const {
+    kernels::WriteLse(
+        result_, *to_.lse, to_.sums_offset,
+        [](const tile::Tile& value, const tile::Matrix& to) { to.Write(0, 0, value.At()[0]); });
+  }
 
  private:
   Expr WeightOf(const Part& part) const {
@@ -59,10 +62,25 @@ class Join {
   const JoinedRow& to_;
   Expr max_;
   Expr scale_;
-  Expr lse_;
+  SoftmaxResult result_{0.0F, 0.0F, 0.0F};
 };
 
 }  // namespace
+
+tile::Matrix SumsBeside(tile::Matrix maxima, const Expr& sums_offset) {
+  maxima.data = Advance(maxima.data, Cast(sums_offset, tile::Scalar::kI64) * tile::kWordBytes);
+  return maxima;
+}
+
+void WriteLse(const SoftmaxResult& result, const tile::Matrix& lse, const Expr& sums_offset,
+              const std::function<void(const tile::Tile&, const tile::Matrix&)>& write) {
+  If(
+      sums_offset == 0, [&] { write(result.lse(), lse); },
+      [&] {
+        write(result.max, lse);
+        write(1.0F / result.normalizer, SumsBeside(lse, sums_offset));
+      });
+}
 
 void JoinParts(const ForEachPart& for_each_part, const JoinedRow& to) {
   Primitives& target = Primitives::Current();

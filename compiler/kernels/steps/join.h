@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "compiler/kernels/steps/softmax.h"
 #include "compiler/tile/matrix.h"
 
 namespace jitattn::kernels {
@@ -24,7 +25,13 @@ struct JoinedRow {
   std::optional<tile::Matrix> lse;
   std::optional<tile::Tile> sink;
   tile::Expr scale = 1.0F;
+  tile::Expr sums_offset = 0;
 };
+
+// Gives `write` the LSE. Or, with the `sums_offset` of PrefixArgs, the maximum and then the sum.
+void WriteLse(const SoftmaxResult& result, const tile::Matrix& lse, const tile::Expr& sums_offset,
+              const std::function<void(const tile::Tile&, const tile::Matrix&)>& write);
+tile::Matrix SumsBeside(tile::Matrix maxima, const tile::Expr& sums_offset);
 
 // The whole block does it. If the output's row is contiguous, each part's must be.
 void JoinParts(const std::function<void(const PartVisitor&)>& for_each_part, const JoinedRow& to);

@@ -116,10 +116,10 @@ SoftmaxStep Update(const RowState& rows, const Tile& given, const SoftmaxOptions
       .rows = {max, Fma(rows.sum, correction, sum)}, .weights = weights, .correction = correction};
 }
 
-SoftmaxStep Resume(const RowState& rows, const Tile& lse) {
-  const Tile max = Max(rows.max, lse);
+SoftmaxStep Resume(const RowState& rows, const RowState& others) {
+  const Tile max = Max(rows.max, others.max);
   const Tile correction = Correction(rows.max, max, /*coarse=*/false);
-  const Tile weight = Correction(lse, max, /*coarse=*/false);
+  const Tile weight = Correction(others.max, max, /*coarse=*/false) * others.sum;
   const Tile is_first = Tile::Map({Tile::Coordinates(rows.sum.layout(), Axis::kStream)},
                                   [](Values x) { return x[0] == 0; });
   // Only one of the lanes that share a row's sum takes the weight.

@@ -72,8 +72,9 @@ tile::Tile Correction(const tile::Tile& from, const tile::Tile& to, bool coarse)
 // Folds a block of scores into the rows. The scores are dead afterwards.
 SoftmaxStep Update(const RowState& rows, const tile::Tile& given, const SoftmaxOptions& options);
 
-// Folds in other keys, of which only the LSE is known. Their result has one weight for each row.
-SoftmaxStep Resume(const RowState& rows, const tile::Tile& lse);
+// Folds in other keys, of which only the maximum and the sum are known. Their result has one weight
+// for each row.
+SoftmaxStep Resume(const RowState& rows, const RowState& others);
 
 // A sink is one more logit in every row, with no value.
 SoftmaxResult Finish(const RowState& rows, const std::optional<tile::Tile>& sink);

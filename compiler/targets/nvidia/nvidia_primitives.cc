@@ -71,6 +71,15 @@ Expr NvidiaPrimitives::Divide(const Expr& a, const Expr& b) {
 
 Expr NvidiaPrimitives::Exp2(const Expr& x) { return ptx::Exp2(x); }
 
+// LLVM 21 joins a vector's conversion to f16 with its store, and if that is misaligned it writes as
+// many bytes as the f32s had.
+Expr NvidiaPrimitives::Narrow(const Expr& value, DType dtype) {
+  if (dtype != DType::kF16 || value.type().lanes == 1) return Primitives::Narrow(value, dtype);
+  std::vector<Expr> lanes(value.type().lanes);
+  for (int i = 0; i < std::ssize(lanes); ++i) lanes[i] = Primitives::Narrow(Lane(value, i), dtype);
+  return MakeVector(lanes);
+}
+
 Expr NvidiaPrimitives::RoughTanh(const Expr& x) {
   return ptx::Emit("tanh.approx.f32 $0, $1;", {tile::kF32}, {x})[0];
 }

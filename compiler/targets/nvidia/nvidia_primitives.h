@@ -35,6 +35,7 @@ class NvidiaPrimitives final : public GpuPrimitives {
   tile::Expr Divide(const tile::Expr& a, const tile::Expr& b) override;
   tile::Expr Exp2(const tile::Expr& x) override;
   tile::Expr RoughTanh(const tile::Expr& x) override;
+  tile::Expr Narrow(const tile::Expr& value, DType dtype) override;
 
   std::vector<tile::Expr> ReadChunk(const tile::Expr& address) override;
   void ShareFactors(const Factors& factors) override;

@@ -62,8 +62,9 @@ def append(
     rotary_interleaved: bool = False,
 ) -> None:
     """Does what `jitattn.append` does, under torch.compile too. It records no gradient."""
+    # torch.full would make the compiler specialise on the number.
     scales = [
-        torch.full((), x, dtype=torch.float32, device=k.device) if isinstance(x, int | float) else x
+        k.new_ones((), dtype=torch.float32) * x if isinstance(x, int | float) else x
         for x in (k_scale, v_scale)
     ]
     arguments = (

@@ -111,10 +111,10 @@ int Registers(const Needs& needs, const Blueprint& blueprint, const MmaPlan& pla
   constexpr int kPasses = 8;
   constexpr int kConversion = 24;
   constexpr int kSplitFragments = 16;
-  constexpr int kOverlappingRuns = 48;
   const auto& [first, last] = plan.streams;
+  const int overlapping_runs = last.split == Arithmetic::Split::kRightInThree ? 72 : 48;
   const int squares = blueprint.warp_rows() / kFragment * (blueprint.block_k / kFragment);
-  const int splitting = first.splits() ? kSplitFragments + (squares - 1) * kOverlappingRuns : 0;
+  const int splitting = first.splits() ? kSplitFragments + (squares - 1) * overlapping_runs : 0;
   // For each strip of 16 rows.
   int strip = first.splits() ? kSplitFragments : 0;
   for (const MatrixNeed& operand : needs.held)
