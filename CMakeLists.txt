@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(jitattn VERSION 0.1.0 LANGUAGES C CXX)
 
 option(JITATTN_PYTHON "Build the Python module" ON)
+set(JITATTN_ONNXRUNTIME "" CACHE PATH
+  "Where ONNX Runtime's headers are installed. Without it, its provider is not built.")
 set(JITATTN_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 set(JITATTN_TEST_PREFIX "" CACHE PATH 
   "Where tests/environment.yml is, or will be, installed. Without it, no test is built.")
@@ -49,6 +51,9 @@ add_subdirectory(ir)
 add_subdirectory(compiler)
 add_subdirectory(autotune)
 add_subdirectory(runtime)
+if(JITATTN_ONNXRUNTIME)
+  add_subdirectory(integrations/onnxruntime)
+endif()
 add_subdirectory(tools/cli)
 add_subdirectory(tools/opt)
 if(JITATTN_PYTHON)

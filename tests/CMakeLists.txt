@@ -42,6 +42,10 @@ if(JITATTN_PYTHON)
   jitattn_test(pairs_avx2 COMMAND ${pytest} tests/python/test_pairs.py
     ENVIRONMENT JITATTN_CPU_ISA=avx2)
   jitattn_test(frameworks COMMAND ${pytest} tests/frameworks)
+  if(JITATTN_ONNXRUNTIME)
+    jitattn_test(onnxruntime COMMAND ${pytest} tests/onnx_provider
+      ENVIRONMENT JITATTN_ONNXRUNTIME=${JITATTN_ONNXRUNTIME})
+  endif()
   jitattn_test(packaging COMMAND ${pytest} tests/packaging)
   jitattn_test(faults COMMAND ${pytest} tests/faults)
   jitattn_test(operations COMMAND ${pytest} tests/operations)

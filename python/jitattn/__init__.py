@@ -47,12 +47,13 @@ __version__ = _core.version()
 
 
 def __getattr__(name: str) -> Any:
-    """The adapters need PyTorch, so each is imported at its first use."""
+    """The adapters need their frameworks, so each is imported at its first use."""
     if name in (
         "distributed",
         "flash_attn",
         "flash_attn_interface",
         "flex_attention",
+        "onnxruntime",
         "torch",
         "transformers",
     ):

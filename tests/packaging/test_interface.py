@@ -24,6 +24,7 @@ MODULES += [
     "jitattn.flash_attn.bert_padding",
     "jitattn.flash_attn_interface",
     "jitattn.flex_attention",
+    "jitattn.onnxruntime",
 ]
 
 

@@ -67,6 +67,20 @@ def test_the_readme_example_the_command_and_the_simulator_run(venv):
     assert "1 passed" in run(venv, "jitattn", "check", problem, JITATTN_SIMULATE="gfx942")
 
 
+ONNX_RUNTIME = """
+import sys
+sys.path.append(sys.argv[1])
+{}
+assert jitattn.onnxruntime.library_path().startswith(sys.prefix)
+"""
+
+
+def test_its_onnx_runtime_provider_runs(venv):
+    page = (ROOT / "docs/onnxruntime.md").read_text()
+    example = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
+    assert run(venv, "python", "-c", ONNX_RUNTIME.format(example), SITE) == "(1, 8, 512, 64)"
+
+
 LOAD_ORDER = """
 import ctypes, os, sys
 sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)
