@@ -5,6 +5,9 @@
 #include <deque>
 #include <functional>
 
+#include "integrations/onnxruntime/mask_bounds.h"
+#include "integrations/onnxruntime/rows.h"
+
 namespace jitattn::ort {
 namespace {
 
@@ -12,16 +15,14 @@ bool AllEqual(const std::vector<int64_t>& numbers) {
   return std::ranges::adjacent_find(numbers, std::not_equal_to()) == numbers.end();
 }
 
-// A cache's spare room is cut off, and then an even batch needs no lengths.
+// A cache's spare room is cut off, so an even batch needs no lengths.
 void DropUnusedKeys(Attention& attention) {
-  const int64_t keys =
-      attention.lengths.empty() ? attention.k[kTokens] : std::ranges::max(attention.lengths);
+  const int64_t keys = std::ranges::max(attention.lengths);
   for (Tensor* rows : {&attention.k, &attention.v}) *rows = rows->Slice(kTokens, 0, keys);
   for (Tensor* scores : {&attention.mask, &attention.padding}) {
     Require(!*scores || (*scores)[kColumns] >= keys, *scores, ", but there are ", keys, " keys");
     *scores = scores->Slice(kColumns, 0, keys);
   }
-  if (AllEqual(attention.lengths)) attention.lengths.clear();
 }
 
 // The arguments of one jitattn call, with all that they point to.
@@ -33,7 +34,7 @@ class Call {
     args.v = Hold(attention.v);
     args.out = Hold(attention.out);
     args.sinks = Hold(attention.sinks);
-    if (!attention.lengths.empty()) args.kv_lengths = Hold("the lengths", attention.lengths);
+    if (!AllEqual(attention.lengths)) args.kv_lengths = Hold("the lengths", attention.lengths);
     args.has_scale = attention.scale.has_value();
     args.scale = attention.scale.value_or(0);
     args.softcap = attention.softcap;
@@ -90,25 +91,21 @@ class Call {
   // An offset is given only where it must be, so the usual call is one that a cache is warmed for.
   void SetDiagonal(const Attention& attention) {
     args.causal = attention.causal ? JITATTN_CAUSAL_BOTTOM_RIGHT : JITATTN_CAUSAL_NONE;
-    if (attention.window_left != JITATTN_NO_LIMIT || attention.window_right != JITATTN_NO_LIMIT) {
+    if (attention.has_window()) {
       args.has_window = 1;
       args.window_left = attention.window_left;
       args.window_right = attention.window_right;
     }
-    if (!attention.causal && args.has_window == 0) return;
-    const auto& lengths = attention.lengths;
-    const auto& offsets = attention.offsets;
-    bool bottom_right = true;
-    for (int64_t batch = 0; batch < attention.q[kBatch]; ++batch) {
-      const int64_t keys = lengths.empty() ? attention.k[kTokens] : lengths[batch];
-      bottom_right &= (offsets.empty() ? 0 : offsets[batch]) == keys - attention.q[kTokens];
-    }
-    if (bottom_right) return;
-    if (AllEqual(offsets)) {
+    if (!attention.causal && !attention.has_window()) return;
+    const auto ends_at = [&](int64_t offset, int64_t keys) {
+      return offset + attention.q[kTokens] == keys;
+    };
+    if (std::ranges::equal(attention.offsets, attention.lengths, ends_at)) return;
+    if (AllEqual(attention.offsets)) {
       args.has_q_offset = 1;
-      args.q_offset = offsets.empty() ? 0 : offsets[0];
+      args.q_offset = attention.offsets[0];
     } else {
-      args.q_offsets = Hold("the offsets", offsets);
+      args.q_offsets = Hold("the offsets", attention.offsets);
     }
   }
 
@@ -176,7 +173,16 @@ void CheckHeads(const Tensor& q, const Tensor& k, const Tensor& v) {
 void Attend(Run& run, Attention attention) {
   if (attention.out.count() == 0) return;
   DropUnusedKeys(attention);
-  if (std::max(attention.q[kColumns], attention.v[kColumns]) > kMostColumns) {
+  BoundByMask(run, attention);
+  DropUnusedKeys(attention);
+  if (attention.k[kTokens] == 0) {
+    const Tensor& out = attention.out;
+    ForSpans(run, out, [&](int64_t batch, int64_t head, int64_t first, int64_t count) {
+      for (int64_t token = first; token < first + count; ++token) {
+        std::fill_n(out.Row(batch, head, token), out.row_bytes(), 0);
+      }
+    });
+  } else if (std::max(attention.q[kColumns], attention.v[kColumns]) > kMostColumns) {
     AttendWithWideHeads(run, attention);
   } else {
     Call(run, attention).Launch();

@@ -17,13 +17,17 @@ struct Attention {
   Tensor padding;       // The same in f32, for an operator that has two things to add.
   Tensor sinks;         // [H]
 
-  std::vector<int64_t> lengths;  // Each sequence's keys. By default, all of k's.
-  std::vector<int64_t> offsets;  // The key on each first query's diagonal. By default, 0.
+  std::vector<int64_t> lengths;  // Each sequence's keys.
+  std::vector<int64_t> offsets;  // The key on each first query's diagonal.
   bool causal = false;
   int64_t window_left = JITATTN_NO_LIMIT, window_right = JITATTN_NO_LIMIT;
 
   std::optional<double> scale;
   double softcap = 0;
+
+  bool has_window() const {
+    return window_left != JITATTN_NO_LIMIT || window_right != JITATTN_NO_LIMIT;
+  }
 };
 
 // Throws unless these are tensors of heads that can go together.

@@ -93,6 +93,14 @@ Tensor Tensor::BroadcastTo(Shape shape) const {
   return view;
 }
 
+Tensor Tensor::Unrepeated() const {
+  Tensor view = *this;
+  for (int dim = 0; dim < rank_; ++dim) {
+    if (strides_[dim] == 0) view.shape_[dim] = std::min<int64_t>(shape_[dim], 1);
+  }
+  return view;
+}
+
 bool Tensor::HasShape(Shape shape) const {
   return std::ranges::equal(shape, std::span(shape_.data(), rank_));
 }

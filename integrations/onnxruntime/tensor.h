@@ -57,6 +57,8 @@ class Tensor {
   Tensor SplitHeads(int64_t heads) const;
   // By NumPy's rules.
   Tensor BroadcastTo(Shape shape) const;
+  // The reverse: each dim that only repeats an element has a size of 1.
+  Tensor Unrepeated() const;
 
   bool HasShape(Shape shape) const;
   void RequireShape(Shape shape) const;

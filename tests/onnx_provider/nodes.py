@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 import jitattn.onnxruntime
 
@@ -119,8 +120,15 @@ class Node:
     def ours(self):
         return run(self.session(), self.inputs)
 
+    def widened(self, dtype):
+        floats = {name: x for name, x in self.inputs.items() if x.dtype in TOLERANCES}
+        return self.changed(**{name: x.astype(dtype) for name, x in floats.items()})
+
     def on_cpu_provider(self):
         """In f32, since it has no bf16 and rounds more often than we do in f16."""
-        wide = {name: x.astype("f") for name, x in self.inputs.items() if x.dtype in TOLERANCES}
-        node = self.changed(**wide)
+        node = self.widened(np.float32)
         return run(cpu_session(node.model()), node.inputs)
+
+    def by_reference(self):
+        node = self.widened(np.float64)
+        return ReferenceEvaluator(node.model()).run(None, node.inputs)

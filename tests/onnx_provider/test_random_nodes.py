@@ -4,20 +4,13 @@ import os
 
 import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
 
 from onnx_provider import random_nodes
-from onnx_provider.nodes import TOLERANCES, assert_close
+from onnx_provider.nodes import assert_close
 from onnx_provider.random_nodes import Draw
 
 EXAMPLES = int(os.environ.get("JITATTN_TEST_EXAMPLES", "30"))
 CONTRIBUTED = [random_nodes.multi_head_attention, random_nodes.group_query_attention]
-
-
-def by_reference(node):
-    wide = {name: x.astype("d") for name, x in node.inputs.items() if x.dtype in TOLERANCES}
-    node = node.changed(**wide)
-    return ReferenceEvaluator(node.model()).run(None, node.inputs)
 
 
 def assert_like_cpu_provider(node, tolerance=None):
@@ -32,7 +25,7 @@ def assert_like_cpu_provider(node, tolerance=None):
 @pytest.mark.parametrize("seed", range(EXAMPLES // 2))
 def test_attention(seed):
     node = random_nodes.attention(Draw(seed))
-    assert_close(node.ours(), by_reference(node))
+    assert_close(node.ours(), node.by_reference())
 
 
 @pytest.mark.parametrize("seed", range(EXAMPLES))

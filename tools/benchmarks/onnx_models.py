@@ -22,7 +22,7 @@ from benchmarks.timing import interleave
 
 # A title, a call that returns the model's first output, and a number of rounds.
 Row = tuple[str, Callable[[], Any], int]
-SHORT, LONG = 16, 4096
+SHORT, LONG = 16, 2048
 
 
 def session_for(path: Path, ours: bool, profile: str = "") -> Any:

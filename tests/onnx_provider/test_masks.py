@@ -1,0 +1,60 @@
+"""Masks that the provider turns into lengths and a diagonal, and masks that nearly are such."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from onnx_provider.nodes import BF16, Node, assert_close
+from onnx_provider.random_nodes import Draw
+
+QUERIES, KEYS = 40, 300
+QUERY, KEY = np.ogrid[:QUERIES, :KEYS]
+
+
+def each(first, second):
+    return np.array([first, second]).reshape(2, 1, 1, 1)
+
+
+CAUSAL = KEY <= QUERY + KEYS - QUERIES
+SEEN = {
+    "everything": KEY >= 0,
+    "nothing": KEY < 0,
+    "causal": CAUSAL,
+    "a static cache": KEY <= QUERY + 7,
+    "right padding": each(KEYS, 20) > KEY,
+    "an empty sequence": each(0, 20) > KEY,
+    "causal with right padding": CAUSAL & (each(KEYS, 270) > KEY),
+    "causal with left padding": CAUSAL & (each(3, 280) <= KEY),
+    "two diagonals": QUERY + each(-5, 100) >= KEY,
+    "a window": abs(KEY - QUERY - 50) < 9,
+    "a hole": CAUSAL & ((QUERY != 30) | (KEY != 200)),
+    "a short row": CAUSAL & ((QUERY != 30) | (KEY < 200)),
+    "a stray key": (KEY <= QUERY) | ((QUERY == 2) & (KEY == KEYS - 1)),
+}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "hidden", "attributes"),
+    [
+        ("f4", False, {}),
+        ("f4", False, {"left_window_size": 9}),
+        ("f4", -np.inf, {}),
+        ("f4", "lowest", {}),
+        ("f4", "lowest", {"is_causal": 1}),
+        ("f4", "lowest", {"left_window_size": 9}),
+        ("f4", -3.0, {}),
+        ("f2", -np.inf, {}),
+        (BF16, "lowest", {}),
+    ],
+)
+def test_the_result_is_that_of_the_whole_mask(dtype, hidden, attributes):
+    floats = Draw(0, dtype).floats
+    inputs = {"q": floats(2, 2, QUERIES, 16), "k": floats(2, 1, KEYS, 16)}
+    inputs["v"] = floats(2, 1, KEYS, 16)
+    value = ml_dtypes.finfo(dtype).min if hidden == "lowest" else hidden
+    for name, seen in SEEN.items():
+        mask = seen if hidden is False else np.where(seen, 0, value).astype(dtype)
+        node = Node("Attention", inputs | {"mask": mask}, attributes)
+        whole = np.broadcast_to(mask, (2, 1, QUERIES, KEYS))
+        print(name)
+        assert_close(node.ours(), node.changed(mask=whole).by_reference())
