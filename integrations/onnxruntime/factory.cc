@@ -75,7 +75,8 @@ class Factory : public OrtEpFactory {
                                    OrtEp** made) noexcept {
     return Guard([&] {
       auto& factory = *static_cast<Factory*>(self);
-      *made = new Provider(factory.kernels_.get(), factory.ContextFor(ThreadsOf(options)), logger);
+      const Context context = factory.ContextFor(ThreadsOf(options));
+      *made = std::make_unique<Provider>(factory.kernels_.get(), context, logger).release();
     });
   }
 
@@ -107,7 +108,7 @@ OrtStatus* CreateFactory(const OrtApiBase& base, OrtEpFactory** factories, size_
   api = offered;
   return Guard([&] {
     Require(room > 0, "there is no room for a factory");
-    factories[0] = new Factory();
+    factories[0] = std::make_unique<Factory>().release();
     *count = 1;
   });
 }

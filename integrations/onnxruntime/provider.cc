@@ -22,10 +22,11 @@ const Operator* OperatorOf(const OrtNode* node) {
 class Kernel : public OrtKernelImpl {
  public:
   static OrtStatus* Create(void* which, const OrtKernelInfo* info, OrtKernelImpl** made) noexcept {
-    return Guard([&] { *made = new Kernel(*static_cast<const Operator*>(which), info); });
+    return Guard([&] {
+      *made = std::make_unique<Kernel>(*static_cast<const Operator*>(which), info).release();
+    });
   }
 
- private:
   Kernel(const Operator& which, const OrtKernelInfo* info)
       : OrtKernelImpl{.ort_version_supported = ORT_API_VERSION},
         computation_(which.prepare(Attributes(info))),
@@ -44,6 +45,7 @@ class Kernel : public OrtKernelImpl {
     Release = [](OrtKernelImpl* self) noexcept { delete static_cast<Kernel*>(self); };
   }
 
+ private:
   Computation computation_;
   Context context_;
   Owned<OrtAllocator> allocator_;

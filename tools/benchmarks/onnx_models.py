@@ -123,6 +123,7 @@ def profiled_attention(path: Path, rows: Callable[[Any], Iterator[Row]]) -> str:
 
 
 def main(options: argparse.Namespace) -> None:
+    onnxruntime.set_default_logger_severity(3)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     for make, rows in MODELS.items():
