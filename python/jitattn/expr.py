@@ -9,18 +9,18 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
 
+from jitattn._arguments import traced_types
 from jitattn._errors import InvalidArgument
 
 # Keeps the text within the parser's limit on nesting.
 _DEEPEST = 16
-# How the templates begin whose result is a boolean, an integer or a float, whatever they are given.
-_BOOLEAN = ("true", "false", "bool(", "({} < ", "({} <= ", "({} == ", "({} != ")
-_INTEGER = ("int(", "size(")
-_FLOAT = ("float(", "(float(", "cos", "exp", "log", "rsqrt", "sigmoid", "sin", "sqrt", "tanh")
+# While values stand for PyTorch's tensors: what each storage that was edited in place now holds.
+_edits: ContextVar[dict[object, "Expr"] | None] = ContextVar("edits", default=None)
 
 
 def _operator(template: str) -> Callable[..., "Expr"]:
@@ -38,6 +38,10 @@ def _both_ways(template: str) -> tuple[Callable[..., "Expr"], Callable[..., "Exp
     return _operator(template), lambda a, b: Expr(template, b, a)
 
 
+def _in_place(operator: Callable[..., "Expr"]) -> Callable[..., "Expr"]:
+    return lambda a, b: _edited(a, operator(a, b))
+
+
 def _needs_a_value(self: "Expr", *args: Any, **kwargs: Any) -> NoReturn:
     raise InvalidArgument(
         "a traced value is not a number yet; index a jitattn.Table(array) with it, "
@@ -51,6 +55,9 @@ class Expr:
     def __init__(self, template: str, *operands: Any) -> None:
         self.template = template
         self.operands = [_wrapped(each) for each in operands]
+        self.type_name = traced_types.of_result(template, [x.type_name for x in self.operands])
+        self.storage = object()
+        self.number: int | None = None  # The value of an integer that is written out.
 
     __add__, __radd__ = _both_ways("({} + {})")
     __sub__, __rsub__ = _both_ways("({} - {})")
@@ -83,6 +90,11 @@ class Expr:
     def __rpow__(self, base: Any) -> "Expr":
         return _power(base, self)
 
+    __iadd__, __isub__, __imul__ = map(_in_place, (__add__, __sub__, __mul__))
+    __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (__truediv__, __floordiv__, __mod__))
+    __iand__, __ior__, __ixor__ = map(_in_place, (__and__, __or__, __xor__))
+    __ilshift__, __irshift__, __ipow__ = map(_in_place, (__lshift__, __rshift__, __pow__))
+
     def __bool__(self) -> NoReturn:
         raise InvalidArgument(
             "Python cannot branch on a traced value; use jitattn.expr.where(condition, a, b) for "
@@ -92,8 +104,9 @@ class Expr:
 
     @property
     def dtype(self) -> Any:
-        """PyTorch's name for the type that a kernel holds this in."""
-        return getattr(sys.modules.get("torch"), ("bool", "int64", "float32")[_kind(self)])
+        """The dtype that PyTorch would give this."""
+        name = traced_types.NUMBERS.get(self.type_name, self.type_name)
+        return getattr(sys.modules.get("torch"), name, name)
 
     @property
     def device(self) -> Any:
@@ -141,7 +154,7 @@ class Table(Expr):
 
     def __init__(self, array: Any) -> None:
         super().__init__("")
-        self.array = array
+        self.array, self.type_name = array, traced_types.of_array(array)
 
     def __getitem__(self, indices: Any) -> "_Element":
         return _Element(self, [])[indices]
@@ -150,12 +163,12 @@ class Table(Expr):
 class _Element(Expr):
     def __init__(self, table: Table, indices: list[Expr]) -> None:
         super().__init__("{}" + "[{}]" * len(indices), table, *indices)
-        self.table = table
+        self.table, self.type_name = table, table.type_name
 
     def __getitem__(self, indices: Any) -> "_Element":
         all_indices = self.operands[1:]
         for each in indices if isinstance(indices, tuple) else (indices,):
-            index = _wrapped(each)
+            index = _cloned(each)
             if index.template not in ("b", "h", "q", "kv"):
                 size = Expr("size({}, {})", self.table, len(all_indices))
                 index = where(index < 0, index + size, index)
@@ -163,15 +176,22 @@ class _Element(Expr):
         return _Element(self.table, all_indices)
 
 
+def _literal(text: str, type_name: str, number: int | None = None) -> Expr:
+    literal = Expr(text)
+    literal.type_name, literal.number = type_name, number
+    return literal
+
+
 def _wrapped(value: Any) -> Expr:
     if isinstance(value, Expr):
-        return value
+        edits = _edits.get()
+        return edits.get(value.storage, value) if edits else value
     if isinstance(value, bool | np.bool_):
-        return Expr("true" if value else "false")
+        return _literal("true" if value else "false", "bool")
     if isinstance(value, int | np.integer):
-        return Expr(f"({value})")
+        return _literal(f"({value})", "int", int(value))
     if isinstance(value, float | np.floating):
-        return Expr("(0.0 / 0.0)" if math.isnan(value) else f"({float(value)!r})")
+        return _literal("(0.0 / 0.0)" if math.isnan(value) else f"({float(value)!r})", "float")
     if getattr(value, "ndim", None) == 0 or type(value).__name__ in ("SymInt", "SymFloat"):
         return Table(value)
     raise InvalidArgument(
@@ -180,24 +200,27 @@ def _wrapped(value: Any) -> Expr:
     )
 
 
-def _kind(root: Expr) -> int:
-    """0 for a boolean, 1 for an integer and 2 for a float."""
-    kinds: dict[int, int] = {}
-    for node in _operands_first(root):
-        template, given = node.template, [kinds[id(each)] for each in node.operands]
-        if isinstance(node, Table):
-            name = str(getattr(node.array, "dtype", type(node.array))).lower()
-            kind = 0 if "bool" in name else 1 if "int" in name else 2
-        elif isinstance(node, _Element):
-            kind = given[0]
-        elif template.startswith((*_BOOLEAN, *_INTEGER, *_FLOAT)):
-            kind = 0 if template.startswith(_BOOLEAN) else 1 if template.startswith(_INTEGER) else 2
-        elif given:
-            kind = builtins.max(given)
-        else:
-            kind = 1 if template.strip("(-)").isdigit() or template[0] in "bhqk" else 2
-        kinds[id(node)] = kind
-    return kinds[id(root)]
+def _cloned(x: Any) -> Expr:
+    x = _wrapped(x)
+    clone = object.__new__(type(x))
+    vars(clone).update(vars(x), storage=object())
+    return clone
+
+
+def _edited(target: Any, result: Expr) -> Expr:
+    """`+=` gives a number's name a new value, but changes a tensor under all its names."""
+    edits = _edits.get()
+    if edits is None or not isinstance(target, Expr) or target.type_name in traced_types.NUMBERS:
+        return result
+    if result.type_name != target.type_name:
+        result = _converted(result, target.type_name)
+    edits[target.storage] = result = _cloned(result)
+    result.storage = target.storage
+    return result
+
+
+def _is_float(x: Expr) -> bool:
+    return traced_types.kind(x.type_name) == "float"
 
 
 q_offset = Expr("q_offset")
@@ -232,9 +255,48 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> Expr:
     return x if max is None else minimum(x, max)
 
 
+def _clamped(x: Any, min: Any = None, max: Any = None) -> Expr:
+    """`clamp`, with PyTorch's slopes where x equals a limit. A kernel's min and max halve them."""
+    x, result = _wrapped(x), clamp(x, min, max)
+    limits = [
+        (nearest, _wrapped(limit))
+        for nearest, limit in ((maximum, min), (minimum, max))
+        if limit is not None
+    ]
+    if not _is_float(result):
+        return result
+    if all(limit.type_name in traced_types.NUMBERS for _, limit in limits):
+        for nearest, limit in limits:
+            x = where(x == limit, limit, nearest(x, limit))
+        return x
+    if len(limits) == 1:
+        return result
+    (_, low), (_, high) = limits
+    return where(low == high, where(x < low, low, where(x == low, x, result)), result)
+
+
+def _detached(x: Any) -> Expr:
+    """Rounding has no slope, and at these scales it changes no value above 1e-31."""
+    x = _wrapped(x)
+    if not _is_float(x):
+        return x
+    scale = where(abs(x) < 1, 2.0**126, where(abs(x) < 2.0**23, 2.0**23, 1.0))
+    result = round(x * scale) / scale
+    result.storage = x.storage
+    return result
+
+
 def _converted(x: Any, dtype: Any) -> Expr:
-    name = str(dtype)
-    return _to_bool(x) if "bool" in name else to_int(x) if "int" in name else to_float(x)
+    x, name = _wrapped(x), traced_types.named(dtype) or "float32"
+    result = Expr(traced_types.kind(name) + "({})", x)
+    result.type_name = name
+    if name == x.type_name:  # PyTorch returns the tensor itself.
+        result.storage = x.storage
+    return result
+
+
+def _conversion(dtype: str) -> Callable[..., Expr]:
+    return lambda x: _converted(x, dtype)
 
 
 def _to_bool(x: Any) -> Expr:
@@ -244,15 +306,16 @@ def _to_bool(x: Any) -> Expr:
 def _moved(x: Any, *targets: Any, dtype: Any = None, **_: Any) -> Expr:
     """Each target is a dtype, a device or a value that has both."""
     for target in (*targets, dtype):
-        name = str(target if isinstance(target, type) else getattr(target, "dtype", target))
-        if any(word in name for word in ("bool", "int", "float")):
+        name = traced_types.named(
+            target if isinstance(target, type) else getattr(target, "dtype", target)
+        )
+        if name:
             return _converted(x, name)
     return _wrapped(x)
 
 
 def _filled(like: Any, fill_value: Any, *, dtype: Any = None, **_: Any) -> Expr:
-    kinds = ("bool", "int", "float")
-    return _converted(fill_value, kinds[_kind(_wrapped(like))] if dtype is None else dtype)
+    return _cloned(_converted(fill_value, _wrapped(like).dtype if dtype is None else dtype))
 
 
 def _new_full(like: Any, size: Any, fill_value: Any, dtype: Any = None, **_: Any) -> Expr:
@@ -264,7 +327,7 @@ def _new_full(like: Any, size: Any, fill_value: Any, dtype: Any = None, **_: Any
 def _power(base: Any, exponent: Any) -> Expr:
     """A power of integers is whole, so that a mask such as `kv % 3 ** h == 0` is exact."""
     result = pow(base, exponent)
-    if not isinstance(exponent, Expr) or _kind(result) == 2:
+    if not isinstance(exponent, Expr) or _is_float(result):
         return result
     return where(exponent < 0, result, round(result))
 
@@ -275,7 +338,8 @@ def _truncated(x: Any) -> Expr:
 
 def _softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Expr:
     scaled = _wrapped(x) * beta
-    return where(scaled > threshold, x, _log1p(exp(minimum(scaled, threshold))) / beta)
+    bounded = where(scaled == threshold, scaled, minimum(scaled, threshold))
+    return where(scaled > threshold, x, _log1p(exp(bounded)) / beta)
 
 
 def _log1p(x: Any) -> Expr:
@@ -325,8 +389,9 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 def _divided(a: Any, b: Any, rounding_mode: str | None = None) -> Expr:
-    templates = {None: "(float({}) / {})", "floor": "floor_div({}, {})", "trunc": "int({} / {})"}
-    return Expr(templates[rounding_mode], a, b)
+    templates = {None: "(float({}) / {})", "floor": "floor_div({}, {})", "trunc": "({} / {})"}
+    quotient = Expr(templates[rounding_mode], a, b)
+    return _truncated(quotient) if rounding_mode == "trunc" and _is_float(quotient) else quotient
 
 
 # PyTorch's and NumPy's names.
@@ -358,13 +423,22 @@ _ALIASES: list[tuple[Callable[..., Any], str]] = [
     (lambda a, b: _to_bool(a) ^ _to_bool(b), "logical_xor"),
     (lambda x: ~_to_bool(x), "logical_not"),
     (_operator("pow({}, 2)"), "square"),
-    (lambda x, inplace=False: maximum(x, 0), "relu"),
-    (_to_bool, "bool"),
-    (to_int, "int long"),
-    (to_float, "float double half bfloat16"),
+    (lambda x, inplace=False: _clamped(x, 0), "relu"),
+    (_conversion("bool"), "bool"),
+    (_conversion("int32"), "int"),
+    (_conversion("int64"), "long"),
+    (_conversion("float16"), "half"),
+    (_conversion("bfloat16"), "bfloat16"),
+    (_conversion("float32"), "float"),
+    (_conversion("float64"), "double"),
     (_moved, "to type_as"),
     (_converted, "astype"),
-    (_wrapped, "clone contiguous"),
+    (_cloned, "clone"),
+    (_wrapped, "contiguous"),
+    (_detached, "detach"),
+    (lambda x: x != x, "isnan"),
+    (lambda x: abs(x) == math.inf, "isinf"),
+    (lambda x: abs(x) < math.inf, "isfinite"),
     (_truncated, "trunc"),
     (lambda a, b: a - b * _divided(a, b, "trunc"), "fmod"),
     (lambda x: _moved(to_int(x > 0) - to_int(x < 0), x), "sign"),
@@ -379,9 +453,11 @@ _ALIASES: list[tuple[Callable[..., Any], str]] = [
     (_dot, "dot"),
     (lambda x, mask, value: where(mask, _filled(x, value), x), "masked_fill"),
     (abs, "abs absolute"),
-    (clamp, "clamp clip"),
-    (maximum, "max maximum clamp_min"),
-    (minimum, "min minimum clamp_max"),
+    (_clamped, "clamp clip"),
+    (lambda x, min: _clamped(x, min), "clamp_min"),
+    (lambda x, max: _clamped(x, None, max), "clamp_max"),
+    (maximum, "max maximum"),
+    (minimum, "min minimum"),
     (_power, "pow power"),
     (round, "round rint"),
     (lambda x, index: Table(x)[index], "getitem"),
@@ -403,9 +479,11 @@ def _foreign(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     # PyTorch lets these operands be named. They are in the order that its functions take them.
     named = [kwargs.pop(each) for each in ("condition", "input", "other") if each in kwargs]
     try:
-        return _FOREIGN[name.strip("_")](*args, *named, **kwargs)
+        result = _FOREIGN[name.strip("_")](*args, *named, **kwargs)
     except TypeError as error:
         raise InvalidArgument(f"a modifier cannot use {name} in this way: {error}") from None
+    in_place = kwargs.get("inplace") or (name.endswith("_") and not name.endswith("__"))
+    return _edited((*args, *named)[0], result) if in_place else result
 
 
 def _operands_first(root: Expr) -> Iterator[Expr]:

@@ -7,6 +7,7 @@ import pytest
 import torch
 from reference import flex as reference
 from reference.flex import VARIANTS, B, H, S, assert_matches, causal, inputs
+from torch.nn import functional
 from torch.nn.attention import flex_attention as theirs
 
 import jitattn
@@ -54,7 +55,9 @@ def test_a_learned_bias_trains_compiled_and_with_grouped_heads():
 def test_changing_numbers_and_lengths_compile_no_more_graphs():
     def attend(q, k, offset, gain):
         def shifted(score, b, h, q_idx, kv_idx):
-            return torch.where(kv_idx <= q_idx + offset + k.shape[2], score * gain, -math.inf)
+            return torch.where(
+                kv_idx <= q_idx + offset + k.shape[2], score * (2 * gain) / 2, -math.inf
+            )
 
         return flex_attention(q, k, k, shifted)
 
@@ -120,6 +123,94 @@ def test_a_power_of_integers_is_exact():
     torch.testing.assert_close(flex_attention(q, k, v, block_mask=mask), expected)
 
 
+def for_each_head(functions):
+    """One kernel then serves them all."""
+
+    def chosen(h, *inputs):
+        result = functions[0](*inputs)
+        for head, function in enumerate(functions[1:], 1):
+            result = torch.where(h == head, function(*inputs), result)
+        return result
+
+    return chosen
+
+
+KINKS = [
+    torch.relu,
+    torch.abs,
+    lambda x: x.clamp(0, 1),
+    lambda x: x.clamp_max(1),
+    lambda x: x.clamp(min=torch.zeros_like(x)),
+    lambda x: x.clamp(-x, 2 * x),
+    lambda x: torch.maximum(x, 1 - x * x),
+    lambda x: functional.softplus(x, 1, 1),
+    lambda x: x.relu().sqrt(),
+    lambda x: x.clamp(min=0) ** 0.5,
+    lambda x: x.abs() ** torch.zeros_like(x),
+    lambda x: torch.sigmoid(100 * x),
+    lambda x: x * (x / 3).detach(),
+]
+
+
+@pytest.mark.parametrize("of", ["score", "table"])
+def test_slopes_at_kinks_are_autograds(of):
+    """With one key the LSE is the modified score, so its gradient is the slope."""
+    points = torch.tensor([-1.0, 0.0, 0.5, 1.0, 2.0])
+    x, chosen = points.repeat(len(KINKS), 1).requires_grad_(), for_each_head(KINKS)
+
+    def modifier(score, b, h, q_idx, kv_idx):
+        return chosen(h, score if of == "score" else x[h, q_idx])
+
+    q = x[None, :, :, None] if of == "score" else torch.ones(1, *x.shape, 1)
+    k = torch.ones(1, len(KINKS), 1, 1)
+    found = flex_attention(q, k, k, modifier, return_lse=True)[1][0]
+    right = torch.stack([function(row) for function, row in zip(KINKS, x, strict=True)])
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y.sum(), x)) for y in (found, right)))
+
+
+def edited(i):
+    x = i * 1.0
+    alias, same, copy, earlier = x, x.float(), x.clone(), x + 1
+    alias -= 3
+    functional.relu(same, inplace=True)
+    return x + 10 * copy + 100 * earlier
+
+
+def narrowed(i):
+    x = i.to(torch.int8)
+    x *= i * 20
+    return x
+
+
+def test_operations_mean_what_they_do_on_tensors():
+    small, wide = torch.arange(8, dtype=torch.uint8) * 30, torch.rand(8, dtype=torch.float64)
+    special = torch.tensor([0, math.inf, -math.inf, math.nan] * 2)
+    functions = [
+        lambda i: (i > 2) + (i > 4),
+        lambda i: ~((i > 2) * (i < 6)),
+        edited,
+        narrowed,
+        lambda i: small[i] - small[7 - i],
+        lambda i: small[i] - i,
+        lambda i: small[i] < 300,
+        lambda i: (i.int() * 1103515245) % 1000,
+        lambda i: ((i + 30) ** 7 + 3 ** (i * 4)) % 1000,
+        lambda i: torch.div(i * 1e10, 3, rounding_mode="trunc"),
+        lambda i: (i * -1.3e10).long() % 1000,
+        lambda i: torch.maximum(i, special[i].relu()).clamp(-1, 5),
+        lambda i: wide[i].float(),
+        lambda i: special[i].isnan() + 2 * torch.isinf(special[i]) + 4 * special[i].isfinite(),
+    ]
+    chosen, q = for_each_head(functions), torch.ones(1, len(functions), 8, 1)
+
+    def modifier(score, b, h, q_idx, kv_idx):
+        return chosen(h, q_idx).float()
+
+    found = flex_attention(q, q[:, :, :1], q[:, :, :1], modifier, return_lse=True)[1][0]
+    right = torch.stack([function(torch.arange(8)).float() for function in functions])
+    torch.testing.assert_close(found, right, equal_nan=True)
+
+
 def test_auxiliary_outputs():
     options, _ = VARIANTS["softcap"](flex)
     q, k, v = inputs()
@@ -132,6 +223,8 @@ def test_auxiliary_outputs():
 
 X = torch.randn(1, 4, 8, 16)
 MASK = theirs.create_block_mask(causal, None, None, 8, 8, "cpu")
+TIMES = 1.7e9 + torch.arange(8, dtype=torch.float64)
+EARLIER = theirs.create_block_mask(lambda b, h, q, kv: TIMES[kv] <= TIMES[q], 1, 1, 8, 8, "cpu")
 
 
 @pytest.mark.parametrize(
@@ -148,6 +241,10 @@ MASK = theirs.create_block_mask(causal, None, None, 8, 8, "cpu")
         ([X] * 3, {"score_mod": lambda s, *_: torch.lgamma(s)}, "cannot use lgamma"),
         ([X] * 3, {"score_mod": lambda s, *_: s.cumsum(0)}, "no attribute 'cumsum'"),
         ([X] * 3, {"score_mod": lambda s, *_: s if s > 0 else 0}, "cannot branch"),
+        ([X] * 3, {"score_mod": lambda s, b, h, q, kv: s + TIMES[q]}, "computes with float64"),
+        ([X] * 3, {"score_mod": lambda s, b, h, q, kv: q.double() - kv}, "computes with float64"),
+        ([X] * 3, {"block_mask": EARLIER}, "computes with float64"),
+        ([X] * 3, {"score_mod": lambda s, *_: s * ((s > 0) - (s < 0))}, "subtracts booleans"),
         ([X] * 3, {"score_mod": lambda s, b, h, q, kv: s + X[b, h, q]}, "takes 4 indices"),
         ([X] * 3, {"score_mod": lambda s, b, h, q, kv: X[b, h].dot(X[b, h])}, "takes two rows"),
         ([X] * 3, {"score_mod": lambda s, b, h, q, kv: X[b, h, q].dot(X[0, 0, :, 0])}, "16 and 8"),

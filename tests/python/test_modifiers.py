@@ -163,6 +163,18 @@ def test_flex_attention_and_numpy_functions_trace_as_they_are():
     )
 
 
+def test_our_own_modifiers_keep_pythons_operators_and_the_kernels_types():
+    narrow, wide = DOC.int(), DOC.double()
+
+    def modifier(score, b, h, q, kv):
+        alias = score
+        alias += 1
+        return score + ((q > 1) + (kv > 1)) + narrow[b, q] * narrow[b, kv] + wide[b, q]
+
+    text = "score + ((q > 1) + (kv > 1)) + n[b, q] * n[b, kv] + w[b, q]"
+    assert key(score_mod=modifier) == key(score_mod=text, tables={"n": narrow, "w": wide})
+
+
 def test_a_deep_and_shared_trace_stays_short():
     def doubled(score, b, h, q, kv):
         for _ in range(100):

@@ -9,7 +9,7 @@ from torch import Tensor
 import jitattn.torch
 from jitattn._arguments import modifiers
 from jitattn._errors import InvalidArgument
-from jitattn._flex import block_masks, table_gradients
+from jitattn._flex import block_masks, table_gradients, tensor_meaning
 from jitattn.expr import Table
 
 _NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)
@@ -65,10 +65,11 @@ def run(
     captured: dict[str, Any] = {}
     texts = {}
     if score_mod is not None:
+        score_mod = tensor_meaning.of(score_mod)
         texts["score_mod"] = modifiers.traced("score_mod", score_mod, captured, q.device)
     in_scores = [name for name, value in captured.items() if isinstance(value, Tensor)]
     if mask is not None:
-        mask_mod = block_masks.modifier(q, k, *mask)
+        mask_mod = tensor_meaning.of(block_masks.modifier(q, k, *mask))
         texts["mask_mod"] = modifiers.traced("mask_mod", mask_mod, captured, q.device)
     texts = {name: text for name, text in texts.items() if text not in ("score", "bool((1))")}
     _join_dynamic_integers(captured, texts, q.device)

@@ -18,15 +18,35 @@ from jitattn._flex import attention
 _NAME = "jitattn_flex_attention"
 
 
-def _with_captured(graph: Any, captured: tuple[Any, ...]) -> Callable[..., Any]:
-    def call_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # A float that changes between calls comes as a tensor, and may as well stay one.
-        return args[0] if name == "item" else getattr(args[0], name)(*args[1:], **kwargs)
+def _as_number(x: Tensor) -> Tensor:
+    """A float that changes between calls comes as a tensor, and may as well stay one."""
+    x = x.detach()
+    x.jitattn_is_number = True
+    return x
 
+
+def _call_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if name == "item":
+        return _as_number(args[0]) if isinstance(args[0], Tensor) else args[0]
+    return getattr(args[0], name)(*args[1:], **kwargs)
+
+
+def _call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    result = function(*args, **kwargs)
+    is_arithmetic = getattr(function, "__module__", None) == "_operator"
+    of_numbers = all(hasattr(x, "jitattn_is_number") for x in args if isinstance(x, Tensor))
+    return (
+        _as_number(result)
+        if is_arithmetic and of_numbers and isinstance(result, Tensor)
+        else result
+    )
+
+
+def _with_captured(graph: Any, captured: tuple[Any, ...]) -> Callable[..., Any]:
     def modifier(*inputs: Any) -> Any:
         interpreter = Interpreter(graph)
         interpreter.extra_traceback = False
-        interpreter.call_method = call_method
+        interpreter.call_method, interpreter.call_function = _call_method, _call_function
         return interpreter.run(*inputs, *captured)
 
     return modifier
