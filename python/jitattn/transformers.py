@@ -62,7 +62,7 @@ def _attention(
     if attention_mask is None and more.get("indices") is not None:
         attention_mask = top_keys.mask_of(more["indices"], query, keys)
     if attention_mask is not None:
-        seen, options, band, ragged = model_masks.read_mask(
+        seen, options, band, ragged, packed_mask_mod = model_masks.read_mask(
             module, attention_mask, batch, queries, keys
         )
         if seen < keys:
@@ -75,14 +75,17 @@ def _attention(
         # With no mask, Transformers means what PyTorch does, or with offsets FlashAttention.
         causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         options = {"causal": "top_left"} if causal and queries > 1 else {}
-        band, ragged = {"causal": bool(causal)}, None
+        band, ragged, packed_mask_mod = {"causal": bool(causal)}, None, None
     given = packed_batches.of_arguments(more, query.device) if "cu_seq_lens_q" in more else None
     if band is not None and position_bias is None and (attention_mask is None or queries == keys):
         ragged = given or ragged
         if ragged is not None:
             return packed_batches.attend(query, key, value, ragged, scores | band), None
     if given is not None:
-        options = packed_batches.as_modifier(given, batch, queries, keys, options)
+        from_row_start = hasattr(attention_mask, "jitattn_from_row_start")
+        options = packed_batches.as_modifier(
+            given, batch, queries, keys, options, from_row_start, packed_mask_mod
+        )
     if position_bias is not None:
         bias = position_bias[..., :keys]
         options["bias"] = options["bias"] + bias if "bias" in options else bias

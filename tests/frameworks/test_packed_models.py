@@ -87,6 +87,44 @@ def test_chunks_build_no_square(compiled, calls, squares):
     assert compiled or squares == []  # The compiler drops the one that it traces.
 
 
+def test_chunks_count_from_the_start_of_each_document():
+    ours, eager = twins("llama4_text", MODELS["llama4_text"][0])
+    positions = torch.cat([torch.arange(n) for n in OFFSETS.diff()]).view(3, 12)
+    right = logits_and_gradients(eager, position_ids=positions, use_cache=False)
+    for cache in (True, False):
+        found = logits_and_gradients(ours, position_ids=positions, use_cache=cache, **FLASH)
+        torch.testing.assert_close(found, right)
+
+
+@pytest.mark.parametrize("by_token", [False, True])
+def test_an_overlay_counts_from_each_document_unless_it_reads_a_table_of_tokens(by_token):
+    q, config = torch.randn(3, 2, 12, 8), transformers.LlamaConfig(attn_implementation="jitattn")
+    document = torch.bucketize(torch.arange(36), OFFSETS, right=True).view(3, 12)
+    is_first = torch.isin(torch.arange(36), OFFSETS).view(3, 12)
+
+    def first_or_own(b, h, q, kv):
+        return (is_first[b, kv] if by_token else kv == 0) | (kv == q)
+
+    mask = masking_utils.create_causal_mask(
+        config, q[:, 0], None, None, and_mask_function=first_or_own
+    )
+    kept = (document[:, :, None] == document[:, None]) & (is_first[:, None] | (torch.eye(12) > 0))
+    right = torch.nn.functional.scaled_dot_product_attention(q, q, q, kept[:, None])
+    torch.testing.assert_close(OURS(None, q, q, q, mask, **FLASH)[0].transpose(1, 2), right)
+    # Once it is built, nothing can count it again.
+    for built in (mask.clone(), mask):
+        with pytest.raises(jitattn.InvalidArgument, match="made for the whole row"):
+            OURS(None, q, q, q, built, **FLASH)
+
+
+def test_a_square_mask_of_integers_is_refused_by_its_name():
+    q = torch.randn(1, 2, 4, 8)
+    with pytest.raises(
+        jitattn.InvalidArgument, match=r"attention_mask has 4 dims and is torch\.int64"
+    ):
+        OURS(None, q, q, q, torch.ones(1, 1, 4, 4, dtype=torch.int64))
+
+
 GROUPS = torch.tensor([[-1, 0, 0, 0, -1, -1, 1, 1, 1, 1, -1, -1]] * 2 + [[2] * 6 + [-1] * 6])
 WIDTHS = torch.tensor([1, 2, 5])
 

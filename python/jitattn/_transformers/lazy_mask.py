@@ -103,6 +103,8 @@ def _method(name: str) -> Callable[..., Any]:
         result = _on_values(getattr(values, name), args, kwargs)
         if name in _COPIES and result.dtype == values.dtype:
             result.jitattn_padded_rows = values.jitattn_padded_rows.to(result.device)
+        if name in _COPIES and hasattr(values, "jitattn_from_row_start"):
+            result.jitattn_from_row_start = True
         return result
 
     return method

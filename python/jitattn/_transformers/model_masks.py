@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from transformers import masking_utils
 
+from jitattn._errors import InvalidArgument
 from jitattn._pytorch.tensor_checks import is_readable
 from jitattn._transformers import mask_functions, packed_batches, traced_uses
 from jitattn._transformers.lazy_mask import LazyMask, empty_rows, values_of
@@ -26,6 +27,7 @@ class Meaning(NamedTuple):
     # If the mask is a band within each document: its options, and the documents if they are known.
     band: dict[str, Any] | None = None
     ragged: packed_batches.Ragged | None = None
+    packed_mask_mod: str | None = None  # For a mask that counts from the start of the row.
 
 
 def _can_read() -> bool:
@@ -93,8 +95,15 @@ def make_mask(
 ) -> Tensor:
     """Eager attention's mask, which `read_mask` turns into options."""
 
+    from_row_start = mask_functions.counts_from_row_start(mask_function)
+
+    def marked(mask: Tensor) -> Tensor:
+        if from_row_start:
+            mask.jitattn_from_row_start = True
+        return mask
+
     def build() -> Tensor:
-        return masking_utils.eager_mask(
+        mask = masking_utils.eager_mask(
             batch_size,
             q_length,
             kv_length,
@@ -104,6 +113,7 @@ def make_mask(
             attention_mask,
             **more | {"allow_is_bidirectional_skip": False},
         )
+        return marked(mask)
 
     compiling = torch.compiler.is_dynamo_compiling()
     skippable = more.get("allow_is_causal_skip") or more.get("allow_is_bidirectional_skip")
@@ -134,18 +144,18 @@ def make_mask(
         meaning = _packed_meaning(mask_function, batch_size, kv_length, blank.device)
     # A single row is quicker to build than to compile.
     if meaning is None and q_length > 1 and kv_length > 0 and batch_size > 0:
-        options = mask_functions.modifier(
+        found = mask_functions.modifier(
             mask_function, batch_size, q_offset, kv_offset, blank.device
         )
-        meaning = (
-            None if options is None else Meaning(kv_length, _padded(options, padding, kv_length))
-        )
+        if found is not None:
+            options = _padded(found[0], padding, kv_length)
+            meaning = Meaning(kv_length, options, packed_mask_mod=found[1])
     blank = blank.expand(batch_size, 1, q_length, kv_length)
     if meaning is not None:
-        return standing_for(meaning, blank, build)
+        return marked(standing_for(meaning, blank, build))
     visible, lowest = build() == 0, torch.finfo(blank.dtype).min
     meaning = Meaning(kv_length, {"mask": visible})
-    return standing_for(meaning, blank, lambda: torch.where(visible, blank, lowest))
+    return marked(standing_for(meaning, blank, lambda: marked(torch.where(visible, blank, lowest))))
 
 
 def standing_for(meaning: Meaning, blank: Tensor, build: Callable[[], Tensor]) -> Tensor:
@@ -183,6 +193,11 @@ def _read_values(mask: Tensor, batch: int, queries: int, keys: int) -> dict[str,
         mask = mask[..., :keys]
     if mask.dtype == torch.bool:
         return {"mask": mask}
+    if not mask.is_floating_point():
+        raise InvalidArgument(
+            f"attention_mask has {mask.dim()} dims and is {mask.dtype}; use booleans that are "
+            "true for the keys to keep, or floats to add to the scores"
+        )
     if queries > 1 or keys == 0 or mask.shape != (batch, 1, 1, keys):
         return {"bias": mask}
     return {"bias": mask, "kv_lengths": _lengths(mask)}
@@ -210,7 +225,7 @@ def read_mask(module: Any, mask: Tensor, batch: int, queries: int, keys: int) ->
     else:
         holds = traced_uses.is_unused(mask)
     if holds:
-        sequences, rows, columns, seen, options, band, ragged = mask.jitattn_meaning
+        sequences, rows, columns, seen, options, band, ragged, packed = mask.jitattn_meaning
         # A band's diagonal depends on the lengths, which a model may have changed.
         fits = rows == queries or all(name == "mask" for name in options)
         if fits and columns == keys and sequences in (1, batch):
@@ -218,7 +233,7 @@ def read_mask(module: Any, mask: Tensor, batch: int, queries: int, keys: int) ->
                 mask.jitattn_readers.add(id(module))
             if sequences != batch and "mask_mod" in options:
                 band = ragged = None
-            return Meaning(seen, dict(options), band, ragged)
+            return Meaning(seen, dict(options), band, ragged, packed)
     if lazy and eager:
         mask.jitattn_readers.discard(id(module))
     values = values_of(mask) if lazy else mask

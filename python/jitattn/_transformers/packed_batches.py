@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from jitattn._errors import InvalidArgument
 from jitattn.torch import attention
 
 
@@ -47,12 +48,18 @@ def attend(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, options: dict[str, A
 
 
 def as_modifier(
-    ragged: Ragged, batch: int, queries: int, keys: int, options: dict[str, Any]
+    ragged: Ragged,
+    batch: int,
+    queries: int,
+    keys: int,
+    options: dict[str, Any],
+    from_row_start: bool,
+    packed_mask_mod: str | None,
 ) -> dict[str, Any]:
     """`options`, with other documents hidden too, for a mask or a bias that is not ragged.
 
     Offsets that do not count all the tokens are of the batch without its padding or its cache,
-    and hide nothing.
+    and hide nothing. A mask that counts from the start of a row gives way to `packed_mask_mod`.
     """
     sides = {"of_q": (ragged.cu_seqlens_q, queries), "of_kv": (ragged.cu_seqlens_k, keys)}
     of_q, of_k = ragged[:2]
@@ -63,4 +70,12 @@ def as_modifier(
         tokens = torch.arange(batch * length, device=offsets.device).view(batch, length)
         tables[name] = torch.bucketize(tokens, offsets.long(), right=True) * count_all
     own = options.get("mask_mod") or "true"
+    if from_row_start and of_q.shape[0] - 1 > batch:
+        if packed_mask_mod is None or queries != keys:
+            raise InvalidArgument(
+                "cu_seq_lens_q packs documents into a row, but this mask was made for the whole "
+                "row; pass position_ids and use_cache=False, and no attention_mask"
+            )
+        firsts = torch.nn.functional.pad(of_q.long(), (1, 0))[tables["of_q"]]
+        tables["starts"], own = (firsts - tokens[:, :1]).clamp(min=0), packed_mask_mod
     return options | {"mask_mod": f"{own} && of_q[b, q] == of_kv[b, kv]", "tables": tables}
