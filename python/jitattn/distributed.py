@@ -79,6 +79,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, group: Any, layout: str, options: A
         records = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
         facts |= {"whether there are gradients": str(records), **whole.facts()}
     ranks.require_agreement(facts)
+    facts["the number of the call whose backward pass this is"] = str(ranks.count_call())
     return RingAttention.apply(ranks, whole, facts, *inputs)
 
 

@@ -155,6 +155,10 @@ def disagreements():
     with pytest.raises(jitattn.InvalidArgument, match="disagree on the pass"):
         jitattn.distributed.attention(leaf, x, x) if is_odd else out.sum().backward()
 
+    outs = [jitattn.distributed.attention(leaf, x, x) for _ in range(2)]
+    with pytest.raises(jitattn.InvalidArgument, match="disagree on the number of the call"):
+        outs[is_odd].sum().backward()
+
     mask = torch.ones(8, 8 * dist.get_world_size(), dtype=torch.bool)
     out = jitattn.distributed.attention(leaf, x, x, mask=mask)
     if is_odd:

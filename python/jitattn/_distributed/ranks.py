@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from jitattn._errors import Error, InvalidArgument
+
+_calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # Of each group.
 
 
 class Ranks:
@@ -65,6 +68,11 @@ class Ranks:
                         f"the ranks disagree on {name}: rank 0 has {first.get(name)}, "
                         f"and rank {rank} has {other.get(name)}"
                     )
+
+    def count_call(self) -> int:
+        """Only a call that all have agreed on is counted, so the counts stay equal after errors."""
+        _calls[self.group] = number = _calls.get(self.group, 0) + 1
+        return number
 
     def pass_on(
         self, tensors: Sequence[Tensor], first_tag: int, hops: int = 1
