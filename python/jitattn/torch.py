@@ -1,5 +1,11 @@
 """Attention and the tiled matmul for PyTorch: with autograd, autocast and torch.compile."""
 
+if __name__ == "__main__":  # The program that this runs must be the first to import PyTorch.
+    from jitattn._activation import launcher
+
+    launcher.main()
+    raise SystemExit
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,9 +104,3 @@ def tiled_matmul(
                 tensor_checks.require_strided(f"a tile of {name}", submatrix, dims=2)
     left, right = (_autocast([submatrix for row in grid for submatrix in row]) for grid in (a, b))
     return operators.rows_of(operators.tiled_matmul(left, right, len(b), out_dtype), len(b[0]))
-
-
-if __name__ == "__main__":
-    from jitattn._activation import launcher
-
-    launcher.main()

@@ -102,6 +102,35 @@ def test_a_result_may_be_edited_in_place_where_pytorchs_may():
     assert_same_when_taken(lambda: with_gradients(lambda x: sdpa(x, x, x[..., :4]).mul_(2), X))
 
 
+@pytest.mark.parametrize("how", ["edited", "made in inference mode"])
+@pytest.mark.parametrize(
+    ("name", "dtype", "width"),
+    [("attn_mask", torch.bool, 8), ("attn_mask", torch.float32, 4), ("key", torch.float32, 4)],
+)
+def test_what_pytorch_does_not_save_need_not_be_fit_to_save(name, dtype, width, how):
+    def attend(x):
+        with torch.inference_mode(how != "edited"):
+            given = X.clone() if name == "key" else torch.ones(9, 9).tril().to(dtype)
+        out = sdpa(x, **{"key": x, "value": x[..., :width], name: given.expand(2, 4, -1, -1)})
+        if how == "edited":
+            given.fill_(1)
+        return out
+
+    assert_same_when_taken(lambda: with_gradients(attend, X))
+
+
+def test_inputs_may_be_edited_after_a_call_with_dropout():
+    def attend(x, factor):
+        torch.manual_seed(0)
+        q, k = x * 1, x * 1
+        out = sdpa(q, k, x, dropout_p=0.5)
+        q.mul_(factor), k.mul_(factor)
+        return out
+
+    with activate():
+        assert_close(*(with_gradients(lambda x, n=n: attend(x, n), X) for n in (1, 2)))
+
+
 def test_plain_inference_skips_the_general_checks(monkeypatch):
     with activate():
         monkeypatch.delattr("jitattn._activation.sdpa._why_not")
@@ -412,23 +441,18 @@ def test_the_launcher_runs_a_script_as_python_would(tmp_path):
         "from torch.nn.functional import scaled_dot_product_attention"
     )
     (tmp_path / "script.py").write_text(
-        "import sys, torch, beside\n"
+        "import atexit, os, sys\n"
+        "assert 'torch' not in sys.modules and __file__ == os.path.abspath('script.py')\n"
+        "import torch, beside\n"
+        "atexit.register(lambda: print(vars(sys.modules['__main__']) is globals(), sys.argv[0]))\n"
         "for x in torch.ones(1, 2, 8), torch.ones(1, 2, 8).double():\n"
         "    beside.scaled_dot_product_attention(x, x, x)\n"
         "print(__name__, *sys.argv[1:])\n"
         "sys.exit(3)"
     )
-    command = [
-        sys.executable,
-        "-m",
-        "jitattn.torch",
-        "--routing",
-        tmp_path / "script.py",
-        "-m",
-        "x",
-    ]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (3, "__main__ -m x\n")
+    command = [sys.executable, "-m", "jitattn.torch", "--routing", "script.py", "-m", "x"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (3, "__main__ -m x\nTrue script.py\n")
     assert result.stderr.splitlines() == [
         "jitattn: calls taken: 1",
         "jitattn: calls left for dtype torch.float64: 1",
@@ -440,6 +464,7 @@ def test_the_launcher_runs_a_module_and_refuses_bad_arguments(tmp_path, monkeypa
 
     (tmp_path / "some_module.py").write_text("import sys; print(__name__, *sys.argv[1:])")
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     process = multiprocessing.current_process()
     monkeypatch.setattr(process, "_config", dict(process._config))
     for arguments in ([], ["-m"], ["-c", "1"], [str(tmp_path / "missing.py")]):
@@ -451,3 +476,8 @@ def test_the_launcher_runs_a_module_and_refuses_bad_arguments(tmp_path, monkeypa
     launcher.main()
     assert capsys.readouterr().out == "__main__ --help\n"
     assert is_taken()
+    assert sys.modules["__main__"].__spec__.name == "some_module"
+    (tmp_path / "__main__.py").write_text("import sys; print(__name__, sys.path[0])")
+    monkeypatch.setattr(sys, "argv", ["torch.py", str(tmp_path)])
+    launcher.main()
+    assert capsys.readouterr().out == f"__main__ {tmp_path}\n"

@@ -86,6 +86,11 @@ def why_not_head_dims(*dims: int) -> str | None:
     return f"a head dim above {_WIDEST_HEAD}" if any(n > _WIDEST_HEAD for n in dims) else None
 
 
+def without_repeats(x: Tensor) -> Tensor:
+    """A view with one entry along each dim that was expanded."""
+    return x[tuple(slice(None if stride else 1) for stride in x.stride())]
+
+
 def leave(reason: str, like: Tensor) -> None:
     # A compile meets each call several times. Only Dynamo's visit has no functional tensors.
     if not (isinstance(like, FunctionalTensor) and compiled.is_compiling()):

@@ -1,13 +1,19 @@
 """`python -m jitattn.torch`, which runs a script or a module as `python` would, but activated."""
 
 import atexit
+import builtins
+import importlib
 import multiprocessing
 import os
+import pkgutil
 import runpy
 import sys
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
+from types import ModuleType
 from typing import Any, NoReturn
 
-from jitattn._activation import counts, switch
+from jitattn import _after_import
+from jitattn._activation import counts
 
 _USAGE = """usage: python -m jitattn.torch [--routing] (SCRIPT | -m MODULE) [ARGS...]
 
@@ -23,8 +29,13 @@ class _Inherited:
         return _activate_with_children, ()
 
 
+def _activate() -> None:
+    importlib.import_module("jitattn._activation.switch").activate()
+
+
 def _activate_with_children() -> _Inherited:
-    switch.activate()
+    # PyTorch reads variables as it loads, and the program may set them first.
+    _after_import.run("torch", _activate)
     return _Inherited()
 
 
@@ -38,6 +49,33 @@ def _report() -> None:
     lines = [f"jitattn: calls taken: {routing['taken']}"]
     lines += [f"jitattn: calls left for {why}: {n}" for why, n in routing["left"].items()]
     print(*lines, sep="\n", file=sys.stderr)
+
+
+def _run(program: str, is_module: bool) -> None:
+    """runpy's public functions put the old __main__ back, which threads and atexit would see."""
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    run_module_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
+    if is_module:
+        run_module_as_main(program)
+        return
+    path = os.path.join(os.getcwd(), program)
+    has_working_folder = not sys.flags.safe_path  # `python -m` has put it first.
+    if pkgutil.get_importer(path) is not None:  # A folder or a zip file.
+        sys.path[:has_working_folder] = [path]
+        run_module_as_main("__main__", alter_argv=False)
+        return
+    if has_working_folder:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    loader: Any
+    if path.endswith(".pyc"):
+        loader = SourcelessFileLoader("__main__", path)
+        code = loader.get_code("__main__")
+    else:
+        loader = SourceFileLoader("__main__", path)
+        code = loader.source_to_code(loader.get_data(path), path)
+    vars(module).update(__file__=path, __cached__=None, __loader__=loader)
+    exec(code, vars(module))
 
 
 def main() -> None:
@@ -62,9 +100,4 @@ def main() -> None:
     if reports:
         atexit.register(_report)
     sys.argv[:] = arguments
-    if is_module:
-        runpy.run_module(program, run_name="__main__", alter_sys=True)
-        return
-    if not sys.flags.safe_path:
-        sys.path[0] = os.path.dirname(os.path.realpath(program))
-    runpy.run_path(program, run_name="__main__")
+    _run(program, is_module)

@@ -21,7 +21,7 @@ _PADDING_MASK = 1
 
 def _kept_keys(mask: Tensor, mask_type: int | None) -> Tensor:
     """As in PyTorch's fast path, anything but zero hides a key."""
-    compact = mask[tuple(slice(None if stride else 1) for stride in mask.stride())]
+    compact = calls.without_repeats(mask)
     return (compact[:, None, None] if mask_type == _PADDING_MASK else compact) == 0
 
 

@@ -83,7 +83,8 @@ def _suits_fused_kernel(
 ) -> bool:
     """PyTorch's on a CPU, which lays its result out as q. It gives three dims a batch of one."""
     return (
-        q.dim() == k.dim() in (3, 4)
+        (q.is_cuda or _get_flash_sdp_enabled())
+        and q.dim() == k.dim() in (3, 4)
         and k.shape == v.shape
         and q.shape[:-3] == k.shape[:-3]
         and (grouped or k.shape[-3] in (q.shape[-3], 1))
@@ -92,9 +93,37 @@ def _suits_fused_kernel(
     )
 
 
+def _has_other_fused_kernels(q: Tensor) -> bool:
+    return bool(q.is_cuda and q.dim() == 4)
+
+
+def _copy(x: Tensor) -> Tensor:
+    if x.requires_grad or all(x.stride()):
+        return x.clone()
+    return calls.without_repeats(x).clone().expand(x.shape)
+
+
+def _safe_to_save(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, fused: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """Copies what PyTorch would not save, which the caller may edit or have made in inference mode.
+
+    It never saves a boolean mask, and its unfused attention saves only tensors of its own.
+    """
+    records = torch._C._any_requires_grad(q, k, v, mask)
+    if not (torch.is_grad_enabled() and (records or torch._C._are_functorch_transforms_active())):
+        return q, k, v, mask
+    if not fused and not _has_other_fused_kernels(q):
+        return _copy(q), _copy(k), _copy(v), None if mask is None else _copy(mask)
+    # A GPU's kernel takes a padded copy of a float mask whose rows are not aligned.
+    if mask is not None and (mask.dtype == torch.bool or (q.is_cuda and mask.shape[-1] % 8)):
+        mask = _copy(mask)
+    return q, k, v, mask
+
+
 def _laid_out_as_pytorch_would(out: Tensor, q: Tensor, fused: bool) -> Tensor:
     """A caller may take a view that only those strides allow."""
-    if not fused and q.is_cuda and q.dim() == 4:  # It has fused kernels for these too.
+    if not fused and _has_other_fused_kernels(q):
         return out
     if not fused:
         # Unfused attention does not save its result, so the caller may also edit that in place.
@@ -156,14 +185,15 @@ def _kernel_for(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
         reason = _why_not(q, k, v, mask, dropout_p, causal, enable_gqa)
         if reason is None:
             checkpoints.recompute_activated()
+            fused = not dropout_p and _suits_fused_kernel(q, k, v, mask, enable_gqa)
+            tensors = _safe_to_save(q, k, v, mask, fused)
             try:
                 out = sdpa.computed_by(
-                    gradients.attention, q, k, v, mask, dropout_p, causal, scale, enable_gqa
+                    gradients.attention, *tensors, dropout_p, causal, scale, enable_gqa
                 )
             except InvalidArgument:
                 reason = "arguments that jitattn refuses"
             else:
-                fused = not dropout_p and _suits_fused_kernel(q, k, v, mask, enable_gqa)
                 return _laid_out_as_pytorch_would(out, q, fused)
         calls.leave(reason, q)
         return original(keys, q, k, v, mask, dropout_p, causal, scale=scale, enable_gqa=enable_gqa)
