@@ -324,3 +324,18 @@ def test_install_hides_another_only_if_told_to(
     assert sum(each.startswith("flash_attn") for each in sys.modules) == imported
     two.install(force=True)
     assert importlib.import_module(name) is getattr(jitattn, name)
+
+
+def test_wide_tokens_are_divided_by_the_descales_into_an_fp8_cache():
+    (q, k, v), descales = (
+        torch.randn(3, 2, 1, 2, 8).bfloat16(),
+        2.0 ** torch.randint(-2, 3, (2, 2, 2)),
+    )
+    options = {"cache_seqlens": 2, "k_descale": descales[0], "v_descale": descales[1]}
+    stored = [(x / by[:, None, :, None]).to(FP8) for x, by in zip((k, v), descales, strict=True)]
+    results = []
+    for new in ((k, v), stored):
+        cache = torch.ones(2, 2, 4, 2, 8).to(FP8)
+        results.append((three.flash_attn_with_kvcache(q, *cache, *new, **options), cache.float()))
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+    assert torch.equal(cache[0, :, 2:3].float(), stored[0].float())

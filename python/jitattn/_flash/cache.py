@@ -72,6 +72,7 @@ class Cache:
         if lengths.shape != (batch,):
             raise InvalidArgument(f"cache_seqlens is {list(lengths.shape)}; use [{batch}]")
         self.starts, self.lengths, self.leftpad = lengths, lengths, leftpad
+        self.write_at = lengths  # The starts, but negative where nothing may be appended.
         self._added: Tensor | int = 0
         indices = {self.table_name: self.table, "cache_seqlens": lengths, "cache_leftpad": leftpad}
         for name, index in indices.items():
@@ -88,8 +89,13 @@ class Cache:
 
     def grow(self, counts: Tensor | int, is_sound: Tensor | bool = True) -> None:
         """Counts tokens that are about to be appended, which go at `starts`."""
+        if self.leftpad is not None:
+            ends = self.starts.where(self.starts >= 0, self.capacity)
+            calls.require_within("cache_leftpad", self.leftpad, ends)
+            is_past_padding = (self.leftpad >= 0) & (self.leftpad <= self.starts)
+            self.write_at = self.starts.where(is_past_padding, -1)
         # A GPU makes a sequence's rows NaN at a negative length, so it must stay negative.
-        self.lengths = (self.starts + counts).where((self.starts >= 0) & is_sound, -1)
+        self.lengths = (self.starts + counts).where((self.write_at >= 0) & is_sound, -1)
         self._added = counts
 
     def _no_such_page(self, sequence: int, entry: int) -> str:

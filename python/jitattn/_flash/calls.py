@@ -89,8 +89,11 @@ def options_of(
     attention_chunk: int = 0,
     **more: Any,
 ) -> dict[str, Any]:
-    sides = (-1, -1) if window_size is None else window_size
-    window = tuple(None if side is None or side < 0 else side for side in sides)
+    try:
+        left, right = (-1, -1) if window_size is None else window_size
+        window = tuple(None if side is None or side < 0 else side for side in (left, right))
+    except (TypeError, ValueError):
+        raise InvalidArgument(f"window_size is {window_size!r}; use (left, right)") from None
     if attention_chunk > 0:
         size = int(attention_chunk)
         more["mask_mod"] = f"floor_div(q + q_offset, {size}) == kv / {size}"

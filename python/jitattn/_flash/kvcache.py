@@ -29,6 +29,7 @@ HELP = calls.HELP | {
     "rotary_interleaved": "Rotates neighbouring dims together. Otherwise a dim in the first half "
     "of those rotated goes with one in the second.",
 }
+_WIDE = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class Place(NamedTuple):
@@ -55,7 +56,8 @@ def _count_new(cache: Cache, k: Tensor, v: Tensor, offsets: Tensor | None) -> No
     tokens = (cache.batch, k.shape[1]) if offsets is None else k.shape[:1]
     for name, new, held in (("k", k, cache.keys), ("v", v, cache.values)):
         shape = (*tokens, *held.shape[2:])
-        if new.shape != shape or new.dtype != held.dtype:
+        is_quantised = held.is_floating_point() and held.itemsize == 1 and new.dtype in _WIDE
+        if new.shape != shape or (new.dtype != held.dtype and not is_quantised):
             raise InvalidArgument(
                 f"{name} is {list(new.shape)} {new.dtype}; use {list(shape)} {held.dtype}"
             )
@@ -91,7 +93,12 @@ def _rehearse(cache: Cache, q: Tensor, qv: Tensor | None, options: dict[str, Any
 
 
 def _append(
-    cache: Cache, k: Tensor, v: Tensor, offsets: Tensor | None, rotary: Rotary | None
+    cache: Cache,
+    k: Tensor,
+    v: Tensor,
+    offsets: Tensor | None,
+    rotary: Rotary | None,
+    options: dict[str, Any],
 ) -> None:
     if not k.numel():
         return
@@ -104,8 +111,12 @@ def _append(
             turns["rotary_interleaved"] = bool(rotary.interleaved)
         else:
             k = rotary.rotated(k, offsets, moving=True)
-    where = None if cache.is_plain else cache.table, cache.starts, offsets
-    append(_heads_first(k), _heads_first(v), cache.keys, cache.values, *where, **turns)
+    where = None if cache.is_plain else cache.table, cache.write_at, offsets
+    # Tokens that are fp8 already have been divided by their descales.
+    scales: dict[str, Any] = {
+        name: options.get(name) for name, x in (("k_scale", k), ("v_scale", v)) if x.itemsize > 1
+    }
+    append(_heads_first(k), _heads_first(v), cache.keys, cache.values, *where, **turns, **scales)
 
 
 def _heads_first(x: Tensor) -> Tensor:
@@ -195,7 +206,7 @@ def attend(
                 # With no mask, every query stands at the first new position.
                 moving = bool(options["causal"] or options["window"] or "mask_mod" in options)
                 q = rotary.rotated(q, offsets, moving)
-            _append(cache, k, v, new_offsets, rotary)
+            _append(cache, k, v, new_offsets, rotary, options)
         q, qv = _heads_first(q), qv if qv is None else _heads_first(qv)
         out, lse = cache.attend(
             lambda keys, values, where: calls.attend(q, keys, values, qv, True, options | where)
