@@ -55,7 +55,7 @@ class Expr:
     def __init__(self, template: str, *operands: Any) -> None:
         self.template = template
         self.operands = [_wrapped(each) for each in operands]
-        self.type_name = traced_types.of_result(template, [x.type_name for x in self.operands])
+        self.type_name: str = traced_types.of_result(template, [x.type_name for x in self.operands])
         self.storage = object()
         self.number: int | None = None  # The value of an integer that is written out.
 
@@ -201,9 +201,9 @@ def _wrapped(value: Any) -> Expr:
 
 
 def _cloned(x: Any) -> Expr:
-    x = _wrapped(x)
-    clone = object.__new__(type(x))
-    vars(clone).update(vars(x), storage=object())
+    original = _wrapped(x)
+    clone = object.__new__(type(original))
+    vars(clone).update(vars(original), storage=object())
     return clone
 
 
@@ -266,9 +266,10 @@ def _clamped(x: Any, min: Any = None, max: Any = None) -> Expr:
     if not _is_float(result):
         return result
     if all(limit.type_name in traced_types.NUMBERS for _, limit in limits):
+        result = x
         for nearest, limit in limits:
-            x = where(x == limit, limit, nearest(x, limit))
-        return x
+            result = where(result == limit, limit, nearest(result, limit))
+        return result
     if len(limits) == 1:
         return result
     (_, low), (_, high) = limits
@@ -277,9 +278,8 @@ def _clamped(x: Any, min: Any = None, max: Any = None) -> Expr:
 
 def _detached(x: Any) -> Expr:
     """Rounding has no slope, and at these scales it changes no value above 1e-31."""
-    x = _wrapped(x)
-    if not _is_float(x):
-        return x
+    if not _is_float(x := _wrapped(x)):
+        return _wrapped(x)
     scale = where(abs(x) < 1, 2.0**126, where(abs(x) < 2.0**23, 2.0**23, 1.0))
     result = round(x * scale) / scale
     result.storage = x.storage

@@ -111,12 +111,13 @@ def _append(
             turns["rotary_interleaved"] = bool(rotary.interleaved)
         else:
             k = rotary.rotated(k, offsets, moving=True)
-    where = None if cache.is_plain else cache.table, cache.write_at, offsets
+    table = None if cache.is_plain else cache.table
     # Tokens that are fp8 already have been divided by their descales.
     scales: dict[str, Any] = {
         name: options.get(name) for name, x in (("k_scale", k), ("v_scale", v)) if x.itemsize > 1
     }
-    append(_heads_first(k), _heads_first(v), cache.keys, cache.values, *where, **turns, **scales)
+    k, v = _heads_first(k), _heads_first(v)
+    append(k, v, cache.keys, cache.values, table, cache.write_at, offsets, **turns, **scales)
 
 
 def _heads_first(x: Tensor) -> Tensor:
