@@ -14,9 +14,11 @@ constexpr int kPartsForStragglers = 16;
 // A part reads its queries again, and its sums are read back. This keeps both to a few percent of
 // the K and V that it reads, unless it has so many rows that it would leave the device idle.
 int64_t LeastPartKeys(const AttentionSignature& signature, int rows, int partial_bytes) {
-  constexpr int kTimesAsMuch = 40;
+  // Lists and prefixes make each part read indices too, which take half of that allowance.
+  const bool reads_indices = signature.lists_keys() || signature.operands[Operand::kPrefixOut];
+  const int times_as_much = reads_indices ? 80 : 40;
   const int overhead = std::min(rows, 16) * (partial_bytes + signature.RowBytes(Operand::kQ));
-  return std::max(kLeastPartRows, kTimesAsMuch * overhead / signature.key_bytes());
+  return std::max(kLeastPartRows, times_as_much * overhead / signature.key_bytes());
 }
 
 size_t Aligned(size_t bytes) { return RoundUp<size_t>(bytes, 64); }
@@ -108,7 +110,7 @@ void AttentionGrid::ChooseSplit(const AttentionKernelArgs& args) {
   const int64_t least = LeastPartKeys(signature, split_.rows, partial_bytes());
   const int64_t longest = signature.lists_keys() ? args.listed_keys
                           : signature.may_be_uneven() || problem_[Operand::kDiagonal]
-                              ? args.keys
+                              ? args.keys - (problem_[Operand::kPrefixOut] ? args.prefix.keys : 0)
                               : VisibleKeys(problem_, 0, problem_.queries - 1).size();
   const int64_t to_fill = wanted / items_;
   const int64_t parts =

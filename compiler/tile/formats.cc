@@ -27,6 +27,25 @@ Expr DecodeBlock(const BlockFormat& format, const Expr& bytes, const Registers& 
   return WithFactors(LevelsOf(format, codes), factors);
 }
 
+// From `byte` of the block that holds that element. Blocks lie only on even addresses, and a GPU's
+// shared memory, which says its alignment, is best read in whole words.
+Expr LoadFromBlock(Type type, const Matrix& matrix, const Expr& row, const Expr& column,
+                   const Expr& byte) {
+  if (matrix.alignment < kWordBytes || type.bytes() < kWordBytes)
+    return Load(type, Advance(matrix.Address(row, column), byte),
+                std::min(type.bytes(), kHalf.bytes()));
+  const Expr block = (matrix.first_column + column) / kBlockElements;
+  const Expr offset = row * matrix.row_stride + block * Info(matrix.dtype).block.bytes() + byte;
+  const auto word_at = [&](const Expr& at) { return Load(kI32, Advance(matrix.data, at)); };
+  std::vector<Expr> words;
+  for (int first = 0; first < type.bytes(); first += kWordBytes) {
+    const Expr low = word_at((offset & -kWordBytes) + first);
+    const Expr high = word_at(((offset + 2) & -kWordBytes) + first);
+    words.push_back(Select((offset & 2) == 0, low, low >> 16 | high << 16));
+  }
+  return Bitcast(words.size() == 1 ? words[0] : MakeVector(words), type);
+}
+
 Expr Byte(int value) { return Expr::Constant({Scalar::kI8}, value); }
 
 }  // namespace
@@ -66,12 +85,11 @@ Expr LevelsOf(const BlockFormat& format, const Expr& codes) {
 
 Expr LoadCodes(const Matrix& matrix, const Expr& row, const Expr& column, int count) {
   const Type type{StorageOf(matrix.dtype), count};
-  const Expr start = matrix.Address(row, column);
   if (!IsBlockFormat(matrix.dtype))
-    return Load(type, start, std::min(matrix.alignment, type.bytes()));
+    return Load(type, matrix.Address(row, column), std::min(matrix.alignment, type.bytes()));
   const BlockFormat& format = Info(matrix.dtype).block;
   const Expr byte = PlaceInBlock(matrix, column) % (format.bytes() - format.codes_offset());
-  return Load(type, Advance(start, byte + format.codes_offset()), std::min(count, kHalf.bytes()));
+  return LoadFromBlock(type, matrix, row, column, byte + format.codes_offset());
 }
 
 Registers LoadFactors(const Matrix& matrix, const Expr& row, const Expr& column) {
@@ -84,7 +102,7 @@ Registers LoadFactors(const Matrix& matrix, const Expr& row, const Expr& column)
   for (int i = 0; i < format.halves(); ++i)
     factors[i] = Load(kHalf, Advance(start, i * kHalf.bytes()));
   if (format.code_bits == 5)
-    factors.push_back(Load(kI32, Advance(start, format.fifth_bits_offset()), kHalf.bytes()));
+    factors.push_back(LoadFromBlock(kI32, matrix, row, column, format.fifth_bits_offset()));
   return factors;
 }
 

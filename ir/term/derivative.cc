@@ -11,6 +11,10 @@ namespace {
 Term Times(const Term& slope, const Term& factor) {
   return slope.Is(0.0F) ? slope : slope * factor;
 }
+// So does one that is zero at run time, as in sqrt(max(x, 0)), where the factor is infinite at 0.
+Term TimesPole(const Term& slope, const Term& factor) {
+  return slope.Is(0.0F) ? slope : Select(Equal(slope, 0.0F), 0.0F, slope * factor);
+}
 Term Plus(const Term& a, const Term& b) { return a.Is(0.0F) ? b : b.Is(0.0F) ? a : a + b; }
 
 // `d` holds the slopes of the operands.
@@ -37,15 +41,15 @@ Term Slope(const Term& y, const std::vector<Term>& d) {
     case Kind::kSelect:
       return Select(a, d[1], db);
     case Kind::kSqrt:
-      return Times(da, 0.5F / y);
+      return TimesPole(da, 0.5F / y);
     case Kind::kExp:
       return Times(da, y);
     case Kind::kExp2:
       return Times(da, y * kLn2);
     case Kind::kLog:
-      return Times(da, 1.0F / a);
+      return TimesPole(da, 1.0F / a);
     case Kind::kLog2:
-      return Times(da, (1 / kLn2) / a);
+      return TimesPole(da, (1 / kLn2) / a);
     case Kind::kTanh:
       return Times(da, 1.0F - y * y);
     case Kind::kSin:
@@ -53,7 +57,7 @@ Term Slope(const Term& y, const std::vector<Term>& d) {
     case Kind::kCos:
       return Times(da, -Make(Kind::kSin, {a}));
     case Kind::kPow:
-      return Plus(Times(da, b * Make(Kind::kPow, {a, b - 1.0F})),
+      return Plus(TimesPole(da, b * Make(Kind::kPow, {a, b - 1.0F})),
                   Times(db, y * Make(Kind::kLog, {a})));
     case Kind::kCode:
       Refuse("DeviceCode has no gradient");

@@ -256,9 +256,16 @@ Call::Tensors AttentionCall::tensors() const {
     if (!problem_[operand] || built_in_passing ||
         (operand == Operand::kDiagonal && !has_diagonals_))
       continue;
+    TensorArg reach = arg;
+    std::array<int64_t, 4> extents = ExtentsOf(operand);
+    const Operand carried_lse = problem_[Operand::kPrefixLse] ? Operand::kPrefixLse : Operand::kLse;
+    if (operand == carried_lse && args_.prefix.sums_offset != 0) {
+      reach.strides[3] = args_.prefix.sums_offset;
+      extents[3] = 2;
+    }
     all.push_back({Name(operand),
                    arg.data,
-                   {arg, ExtentsOf(operand), SizeOf(problem_[operand].dtype)},
+                   {reach, extents, SizeOf(problem_[operand].dtype)},
                    writes_map ? is_map : problem_.signature.Writes(operand)});
   }
   if (args_.seed.data != nullptr)

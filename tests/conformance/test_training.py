@@ -280,3 +280,13 @@ def test_dropout_leaves_the_lse_alone_and_may_take_everything():
     inputs = random_qkv(1, 2, 2, 900, 32, DTYPE, hkv=1)
     check(*inputs, dropout_p=0.5, seed=1, return_lse=True)
     assert not check(*inputs, dropout_p=1.0, seed=1, return_lse=True)[0].any()
+
+
+def test_a_flat_modifier_has_no_slope_where_its_root_has_a_pole():
+    q, k = torch.ones(1, 1, 3, 8), -torch.ones(1, 1, 5, 8)
+    v = torch.arange(40.0).view(k.shape)
+    options = {"score_mod": "sqrt(max(score, 0.0))"}
+    out, lse = jitattn.attention(q, k, v, return_lse=True, **options)
+    d_q, d_k, _ = jitattn.attention_backward(out, q, k, v, out, lse, **options)
+    assert not d_q.any()
+    assert not d_k.any()

@@ -87,7 +87,10 @@ Expr ForwardSteps::FirstSum() const {
   // The host has refused all that is bad.
   if (context_.target.lanes_per_value() > 1) return 0.0F;
   const Expr sum = item_.sequence.FirstSum({0, 0});
-  return Select(item_.list->IsSound(split_.blocks(), share_.rank == split_.parts() - 1), sum, NAN);
+  const Expr has_rows = item_.WarpRows().size() > 0;
+  const tile::Range slots{split_.blocks().begin, Select(has_rows, split_.blocks().end, 0)};
+  return Select(item_.list->IsSound(slots, has_rows & (share_.rank == split_.parts() - 1)), sum,
+                NAN);
 }
 
 void ForwardSteps::Start() const {

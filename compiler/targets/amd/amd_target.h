@@ -15,8 +15,7 @@ class AmdTarget final : public GpuTarget {
 
   std::string name() const override { return std::string(chip_.name); }
   std::string architecture() const override { return name(); }
-  // LLVM would join narrow accesses into misaligned ones, which LDS serves slowly.
-  Machine machine() const override { return {"amdgcn-amd-amdhsa", name(), "-unaligned-ds-access"}; }
+  Machine machine() const override { return {"amdgcn-amd-amdhsa", name(), ""}; }
   int64_t row_stride_limit() const override;
   int warp_lanes() const override { return kWaveLanes; }
   int shared_bytes() const override { return chip_.lds_bytes; }

@@ -46,14 +46,16 @@ std::vector<StoredRows::Copy> StoredRows::CopiesOf(const Matrix& block, bool ali
       return (place < own_rows) & (first + place < rows);
     };
     const auto of_rows = [=, *this, &target](const Expr& step) -> Piece {
-      const Expr index = step * lanes + lane;
-      const Expr place = Min(index / in_a_row, own_rows - 1);
+      const Expr wanted = step * lanes + lane;
+      // Lanes past the end repeat the last piece, which costs no traffic.
+      const Expr index = Min(wanted, own_rows * in_a_row - 1);
+      const Expr place = index / in_a_row;
       const Expr byte = index % in_a_row * bytes;
       const Expr offset = block.mapped() ? target.FromLane(offsets, place)
                                          : block.RowOffset(present(first + place));
       return {address_ + (first + place) * row_stride_ + byte,
               Advance(block.data, offset * size + byte * block.column_stride),
-              exists(index / in_a_row)};
+              exists(wanted / in_a_row)};
     };
     copies.push_back({bytes, CeilDiv(own_rows * in_a_row, lanes), of_rows});
     if (!block.scales) continue;

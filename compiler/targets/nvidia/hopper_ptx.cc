@@ -45,7 +45,7 @@ void ArriveExpecting(const Expr& mbarrier, int bytes) {
 }
 
 void ArriveAfterCopies(const Expr& mbarrier) {
-  Emit("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", {}, {mbarrier});
+  Emit("cp.async.mbarrier.arrive.noinc.shared.b64 [$0];", {}, {mbarrier});
 }
 
 void Wait(const Expr& mbarrier, const Expr& parity, int timeout_ms) {
