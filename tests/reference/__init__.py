@@ -189,7 +189,12 @@ def assert_accurate(result, q, k, v, **options):
         allowed = (
             2 * _largest((plain_lse - exact_lse)[seen]) + floor + _score_truncation(q, k, options)
         )
-        assert _largest((lse - exact_lse)[seen]) <= allowed
+        error = _largest((lse - exact_lse)[seen])
+        if error > allowed and k.itemsize > q.itemsize == 2 and os.environ.get("JITATTN_SIMULATE"):
+            # Tensor cores take K in q's dtype. So does the plain version, but in a few rows its
+            # other errors may happen to cancel that one.
+            error = _largest((lse - unfused(q, k.to(q.dtype), v, options)[1])[seen])
+        assert error <= allowed
 
 
 def _warp_orders():
