@@ -34,7 +34,8 @@ void* Find(void* library, const char* name) {
 #define JITATTN_FIND(library, name) reinterpret_cast<decltype(&(name))>(Find(library, #name))
 
 [[noreturn]] void RefuseMismatch(const std::string& ours, const std::string& theirs) {
-  throw std::runtime_error("libggml-jitattn.so was built for " + ours + ", and this program has " + theirs +
+  throw std::runtime_error("libggml-jitattn.so was built for " + ours + ", and this program has " +
+                           theirs +
                            ". Build it again against this program's llama.cpp source tree");
 }
 

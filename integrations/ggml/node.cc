@@ -35,16 +35,26 @@ std::optional<Storage> StorageOf(ggml_type type) {
   constexpr DLDataType kByte = {kDLUInt, 8, 1};
   if (IsE4m3(type)) return Storage{{kDLFloat8_e4m3fn, 8, 1}};
   switch (type) {
-    case GGML_TYPE_F32: return Storage{{kDLFloat, 32, 1}};
-    case GGML_TYPE_F16: return Storage{{kDLFloat, 16, 1}};
-    case GGML_TYPE_BF16: return Storage{{kDLBfloat, 16, 1}};
-    case GGML_TYPE_Q8_0: return Storage{kByte, JITATTN_FORMAT_Q8_0};
-    case GGML_TYPE_Q4_0: return Storage{kByte, JITATTN_FORMAT_Q4_0};
-    case GGML_TYPE_Q4_1: return Storage{kByte, JITATTN_FORMAT_Q4_1};
-    case GGML_TYPE_Q5_0: return Storage{kByte, JITATTN_FORMAT_Q5_0};
-    case GGML_TYPE_Q5_1: return Storage{kByte, JITATTN_FORMAT_Q5_1};
-    case GGML_TYPE_IQ4_NL: return Storage{kByte, JITATTN_FORMAT_IQ4_NL};
-    default: return std::nullopt;
+    case GGML_TYPE_F32:
+      return Storage{{kDLFloat, 32, 1}};
+    case GGML_TYPE_F16:
+      return Storage{{kDLFloat, 16, 1}};
+    case GGML_TYPE_BF16:
+      return Storage{{kDLBfloat, 16, 1}};
+    case GGML_TYPE_Q8_0:
+      return Storage{kByte, JITATTN_FORMAT_Q8_0};
+    case GGML_TYPE_Q4_0:
+      return Storage{kByte, JITATTN_FORMAT_Q4_0};
+    case GGML_TYPE_Q4_1:
+      return Storage{kByte, JITATTN_FORMAT_Q4_1};
+    case GGML_TYPE_Q5_0:
+      return Storage{kByte, JITATTN_FORMAT_Q5_0};
+    case GGML_TYPE_Q5_1:
+      return Storage{kByte, JITATTN_FORMAT_Q5_1};
+    case GGML_TYPE_IQ4_NL:
+      return Storage{kByte, JITATTN_FORMAT_IQ4_NL};
+    default:
+      return std::nullopt;
   }
 }
 

@@ -17,6 +17,7 @@ PARTS = {
     "activated": "those models and three more, unedited, while activated; downloads 2 GB",
     "onnx_models": "exported models in ONNX Runtime, with the provider and without; downloads 1 GB",
     "batching": "packed batches and generate_batch through Transformers; downloads 0.3 GB",
+    "llama_cpp": "llama.cpp with and without the back end; builds it, and downloads 0.3 GB",
     "scaling": "the share of the FMA peak; two threads; ten times the length, batch or sequences",
     "triton_race": "GPU instruction counts and compile times against Triton's",
     "flash_attention_4": "Hopper instruction counts against FlashAttention-4's; installs 0.4 GB",
@@ -52,7 +53,7 @@ def main() -> None:
         "--match",
         default="",
         metavar="REGEX",
-        help="for flash_attention_4, serving and activated: only these rows",
+        help="for flash_attention_4, serving, llama_cpp and activated: only these rows",
     )
     parser.add_argument(
         "--opcodes", action="store_true", help="for flash_attention_4: print each loop's opcodes"
