@@ -38,5 +38,5 @@ target_include_directories(ggml-jitattn SYSTEM PRIVATE ${ggml}/include ${ggml}/s
 target_link_libraries(ggml-jitattn PRIVATE jitattn::jitattn Threads::Threads ${CMAKE_DL_LIBS})
 # It links no ggml, so that any version can load it and be told what is wrong. It is never unloaded,
 # because ggml's CPU device keeps a pointer into it.
-target_link_options(ggml-jitattn PRIVATE -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL
-  -Wl,--as-needed -Wl,-z,defs -Wl,-z,nodelete)
+target_link_options(ggml-jitattn PRIVATE -static-libstdc++ -static-libgcc -Wl,--as-needed
+  -Wl,-z,defs -Wl,-z,nodelete -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

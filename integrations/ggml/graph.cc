@@ -96,10 +96,13 @@ struct Step {
 // One run of a copy of the graph's list of nodes, in which attention is replaced.
 class Run {
  public:
-  explicit Run(const ggml_cgraph& graph)
-      : graph_(graph), nodes_(graph.nodes, graph.nodes + graph.n_nodes) {
+  explicit Run(const ggml_cgraph& graph) : nodes_(graph.nodes, graph.nodes + graph.n_nodes) {
+    graph_.n_nodes = graph.n_nodes;
     graph_.nodes = nodes_.data();
-    graph_.uid = 0;
+    graph_.order = graph.order;
+    // ggml fuses operators by these two.
+    graph_.use_counts = graph.use_counts;
+    graph_.visited_hash_set = graph.visited_hash_set;
     for (ggml_tensor*& node : nodes_) {
       if (ggml_op_is_empty(node->op)) continue;
       if (node->op == GGML_OP_FLASH_ATTN_EXT) Replace(node);
@@ -131,7 +134,7 @@ class Run {
     return *fresh_.emplace_back(&verdicts_.back());
   }
 
-  ggml_cgraph graph_;
+  ggml_cgraph graph_ = {};
   std::vector<ggml_tensor*> nodes_;
   std::deque<Step> steps_;
   std::deque<SharedVerdict> verdicts_;

@@ -39,7 +39,7 @@ struct Node {
 };
 
 // Why this FLASH_ATTN_EXT node is left to ggml, or null if jitattn takes it. No data is read.
-const char* ReasonToLeave(const ggml_tensor& node);
+const char* ReasonToLeave(const ggml_tensor& tensor);
 
 }  // namespace jitattn::ggml
 
