@@ -30,7 +30,7 @@ find_package(jitattn 0.1 REQUIRED)
 find_package(Threads REQUIRED)
 
 add_library(ggml-jitattn MODULE
-  attention.cc cpu_hook.cc device.cc entry.cc graph.cc host.cc mask.cc node.cc team.cc)
+  attention.cc cpu_hook.cc device.cc entry.cc graph.cc host.cc mask.cc node.cc preload.cc team.cc)
 target_compile_features(ggml-jitattn PRIVATE cxx_std_20)
 target_compile_definitions(ggml-jitattn PRIVATE JITATTN_GGML_VERSION="${version}")
 target_compile_options(ggml-jitattn PRIVATE -Wall -Wextra -Wno-missing-field-initializers)

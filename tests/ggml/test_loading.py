@@ -1,12 +1,13 @@
-"""A ggml that the back end was not built for refuses it, says why, and goes on."""
+"""Ways to load the back end. A ggml that it was not built for says why, and goes on without it."""
 
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from ggml_program import BIN
+from ggml_program import BIN, LIBRARY
 
 LOAD = """
 import ctypes
@@ -46,3 +47,17 @@ def test_another_revision(tmp_path, old, new, message):
 def test_no_cpu_back_end():
     message = refusal(after='ggml.backend_unload(ggml.backend_reg_by_name(b"CPU"))')
     assert "CPU back end must be loaded first" in message
+
+
+@pytest.mark.parametrize("also", [{}, {"GGML_BACKEND_PATH": LIBRARY}], ids=["alone", "with path"])
+def test_preloading_registers_it_once(also):
+    command = [BIN / "test-backend-ops", "-b", "none"]
+    environment = os.environ | {"LD_PRELOAD": LIBRARY} | also
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "(devices: CPU, jitattn)" in result.stderr
+
+
+def test_preloading_leaves_other_programs_alone():
+    environment = os.environ | {"LD_PRELOAD": LIBRARY}
+    result = subprocess.run(["true"], env=environment, capture_output=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")

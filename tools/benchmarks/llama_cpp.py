@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import re
 import statistics
@@ -11,6 +12,7 @@ import tempfile
 import time
 from collections import defaultdict
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 import huggingface_hub
@@ -40,9 +42,8 @@ def converted_model() -> Path:
 def run(tool: str, ours: bool, kv: str, *arguments: object) -> tuple[str, list[tuple[float, str]]]:
     """The tool's output, and each line of its log with its time. `-fa` keeps its default."""
     environment = dict(os.environ)
-    environment.pop("GGML_BACKEND_PATH", None)
     if ours:
-        environment["GGML_BACKEND_PATH"] = os.environ["JITATTN_GGML_LIBRARY"]
+        environment["LD_PRELOAD"] = os.environ["JITATTN_GGML_LIBRARY"]
     common = [BIN / tool, "-m", converted_model(), "-t", THREADS, "-ctk", kv, "-ctv", kv]
     command = [str(word) for word in (*common, *arguments)]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
@@ -85,16 +86,26 @@ def speed(kv: str, context: int, prompt: int, rounds: int) -> None:
         )
 
 
-def perplexity(kv: str) -> None:
-    def measure(ours: bool) -> float:
-        text = ("-f", SOURCE / "docs/build.md", "-c", 512, "--chunks", 8)
-        _, log = run("llama-perplexity", ours, kv, *text)
-        return float(re.findall(r"PPL = ([\d.]+)", "".join(line for _, line in log))[-1])
+def chunk_losses(ours: bool, kv: str, chunks: int) -> list[float]:
+    """The mean loss in each 512 tokens of llama.cpp's own manual."""
+    with tempfile.NamedTemporaryFile() as text:
+        text.writelines(page.read_bytes() for page in sorted(SOURCE.glob("docs/*.md")))
+        text.flush()
+        output, _ = run("llama-perplexity", ours, kv, "-f", text.name, "-c", 512, "--chunks", chunks)
+    running = re.findall(r"\[(\d+)\]([\d.]+),", output)
+    sums = [int(count) * math.log(float(value)) for count, value in running]
+    if len(sums) != chunks:
+        raise SystemExit(f"llama-perplexity gave {len(sums)} chunks of {chunks}")
+    return [after - before for before, after in pairwise([0, *sums])]
 
-    theirs, ours = measure(False), measure(True)
+
+def perplexity(kv: str, chunks: int) -> None:
+    theirs, ours = (chunk_losses(side, kv, chunks) for side in (False, True))
+    alone, with_us = (math.exp(statistics.mean(losses)) for losses in (theirs, ours))
+    error = statistics.stdev(a - b for a, b in zip(ours, theirs, strict=True)) / math.sqrt(chunks)
     print(
-        f"{kv} KV, perplexity: {theirs:.4f} alone, {ours:.4f} with jitattn, "
-        f"{ours / theirs - 1:+.2%}",
+        f"{kv} KV, perplexity of {chunks} chunks: {alone:.4f} alone, {with_us:.4f} with jitattn, "
+        f"{with_us / alone - 1:+.2%} with a standard error of {error:.2%}",
         flush=True,
     )
 
@@ -102,7 +113,9 @@ def perplexity(kv: str) -> None:
 ROWS = {
     **{f"short {kv}": partial(speed, kv, 128, 128, rounds=5) for kv in ("f16", "q8_0")},
     **{f"long {kv}": partial(speed, kv, 8192, 256, rounds=1) for kv in ("f16", "q8_0")},
-    **{f"perplexity {kv}": partial(perplexity, kv) for kv in ("f16", "q8_0", "q4_0")},
+    **{f"perplexity {kv}": partial(perplexity, kv, chunks=12) for kv in ("f16", "q8_0")},
+    # Any change of rounding flips some of the cache's 4-bit values, which moves a chunk by percents.
+    "perplexity q4_0": partial(perplexity, "q4_0", chunks=64),
 }
 
 
