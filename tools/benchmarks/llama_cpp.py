@@ -91,7 +91,9 @@ def chunk_losses(ours: bool, kv: str, chunks: int) -> list[float]:
     with tempfile.NamedTemporaryFile() as text:
         text.writelines(page.read_bytes() for page in sorted(SOURCE.glob("docs/*.md")))
         text.flush()
-        output, _ = run("llama-perplexity", ours, kv, "-f", text.name, "-c", 512, "--chunks", chunks)
+        output, _ = run(
+            "llama-perplexity", ours, kv, "-f", text.name, "-c", 512, "--chunks", chunks
+        )
     running = re.findall(r"\[(\d+)\]([\d.]+),", output)
     sums = [int(count) * math.log(float(value)) for count, value in running]
     if len(sums) != chunks:
@@ -114,7 +116,7 @@ ROWS = {
     **{f"short {kv}": partial(speed, kv, 128, 128, rounds=5) for kv in ("f16", "q8_0")},
     **{f"long {kv}": partial(speed, kv, 8192, 256, rounds=1) for kv in ("f16", "q8_0")},
     **{f"perplexity {kv}": partial(perplexity, kv, chunks=12) for kv in ("f16", "q8_0")},
-    # Any change of rounding flips some of the cache's 4-bit values, which moves a chunk by percents.
+    # Any change of rounding flips some 4-bit values in the cache, so a chunk moves by percents.
     "perplexity q4_0": partial(perplexity, "q4_0", chunks=64),
 }
 
