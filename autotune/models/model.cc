@@ -138,6 +138,12 @@ std::vector<Blueprint> Ranked(const Problem& problem, const Model& model, const 
   std::vector<Blueprint> ranked;
   ranked.reserve(legal.size());
   for (const auto& [estimate, blueprint] : legal) ranked.push_back(blueprint);
+  // It shows in f32 gradients if the two passes round a score differently, as two routines do.
+  if (problem.attention() != nullptr && problem.attention()->product_dtype() == DType::kF32 &&
+      model.NominalPeaks().matrix_flops > 0) {
+    std::ranges::stable_partition(
+        ranked, [](const Blueprint& each) { return each.routine != RoutineId::kUnit; });
+  }
   return ranked;
 }
 

@@ -26,12 +26,7 @@ def sliced(slices, strips=2, bk=16, stages=2):
 def test_no_head_dim_falls_to_unit(target, dtype, op):
     for d in (1, 136, 200, 264, 328, 392, 456, 576):
         problem = f"{large(d, 1, dtype)},op={op}"
-        report = explain(target, problem)
-        # sm_86's TF32 is no faster than its f32, so there the model may prefer unit.
-        may_choose = (target, dtype) == ("sm_86", "f32")
-        assert report["routine"] == "mma" or (
-            may_choose and "mma is legal" in report["routine_reason"]
-        ), problem
+        assert explain(target, problem)["routine"] == "mma", problem
 
 
 @pytest.mark.parametrize(
