@@ -163,8 +163,9 @@ void AttendWithWideHeads(Run& run, const Attention& attention) {
 
 void CheckHeads(const Tensor& q, const Tensor& k, const Tensor& v) {
   for (const Tensor* each : {&q, &k, &v}) Require(each->rank() == 4, *each, ", but needs 4 dims");
-  Require(k[kBatch] == q[kBatch] && k[kColumns] == q[kColumns] && k[kHeads] > 0 &&
-              q[kHeads] % k[kHeads] == 0,
+  Require(k[kHeads] > 0 && q[kHeads] % k[kHeads] == 0, "K has ", k[kHeads],
+          " heads, which does not divide Q's ", q[kHeads]);
+  Require(k[kBatch] == q[kBatch] && k[kColumns] == q[kColumns],
           "as [batch, heads, tokens, head size], ", k, ", which does not suit this: ", q);
   Require(v.HasShape({k[kBatch], k[kHeads], k[kTokens], v[kColumns]}),
           "as [batch, heads, tokens, head size], ", v, ", which does not suit this: ", k);

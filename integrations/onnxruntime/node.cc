@@ -106,6 +106,8 @@ int64_t Attributes::Integer(const char* name, int64_t otherwise) const {
   return Succeeded(api->KernelInfoGetAttribute_int64(info_, name, &value)) ? value : otherwise;
 }
 
+int Attributes::Opset() const { return Get<int>(api->KernelInfo_GetOperatorSinceVersion, info_); }
+
 std::optional<float> Attributes::Float(const char* name) const {
   float value = 0;
   if (!Succeeded(api->KernelInfoGetAttribute_float(info_, name, &value))) return std::nullopt;

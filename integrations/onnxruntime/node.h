@@ -43,6 +43,8 @@ class Attributes {
 
   int64_t Integer(const char* name, int64_t otherwise) const;
   std::optional<float> Float(const char* name) const;
+  // That of the definition which the node follows.
+  int Opset() const;
 
  private:
   const OrtKernelInfo* info_;

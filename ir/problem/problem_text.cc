@@ -95,6 +95,7 @@ TensorType ReadOperand(Fields& fields, Operand operand, DType otherwise) {
   TensorType type{dtype ? ReadDType(*dtype, operand) : otherwise};
   if (const Field* format = IsKeyOrValue(operand) ? fields.Find(FormatKey(operand)) : nullptr) {
     std::vector<std::string> names;
+    names.reserve(kBlockFormats.size());
     for (const DType each : kBlockFormats) names.emplace_back(Name(each));
     if (const size_t chosen = format->Choice(names); chosen > 0) type.dtype = kBlockFormats[chosen];
   }

@@ -1,5 +1,6 @@
 """The execution provider for ONNX Runtime. docs/onnxruntime.md describes it."""
 
+import contextlib
 import threading
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ __all__ = ["PROVIDER", "enable", "library_path"]
 
 PROVIDER = "jitattnExecutionProvider"
 
+_ENABLED = "jitattn.enabled"
 _registering = threading.Lock()
 
 
@@ -36,8 +38,13 @@ def enable(session_options: onnxruntime.SessionOptions) -> None:
         raise TypeError(f"expected an onnxruntime.SessionOptions, not {type(session_options)}")
     if not hasattr(onnxruntime, "get_ep_devices"):
         raise Error(f"jitattn needs ONNX Runtime 1.24 or later, not {onnxruntime.__version__}")
+    # ONNX Runtime would refuse the provider a second time, and only when the session is made.
+    with contextlib.suppress(RuntimeError):
+        session_options.get_session_config_entry(_ENABLED)
+        return
     with _registering:
         if not _devices():
             onnxruntime.register_execution_provider_library(PROVIDER, library_path())
     threads = str(session_options.intra_op_num_threads)
     session_options.add_provider_for_devices(_devices(), {"threads": threads})
+    session_options.add_session_config_entry(_ENABLED, "1")

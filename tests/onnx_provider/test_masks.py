@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from onnx_provider.nodes import BF16, Node, assert_close
+from onnx_provider.nodes import BF16, Node, assert_close, our_session, run
 from onnx_provider.random_nodes import Draw
 
 QUERIES, KEYS = 40, 300
@@ -58,3 +58,13 @@ def test_the_result_is_that_of_the_whole_mask(dtype, hidden, attributes):
         whole = np.broadcast_to(mask, (2, 1, QUERIES, KEYS))
         print(name)
         assert_close(node.ours(), node.changed(mask=whole).by_reference())
+
+
+@pytest.mark.parametrize(("opset", "seen"), [(23, 4), (24, 1)])
+def test_a_last_dim_of_one_broadcasts_until_short_masks_are_padded(opset, seen):
+    inputs = {name: Draw(0, "f4").floats(1, 1, 4, 8) for name in "qkv"}
+    node = Node("Attention", inputs | {"mask": np.ones((4, 1), bool)})
+    model = node.model()
+    model.opset_import[0].version = opset
+    whole = node.changed(mask=np.broadcast_to(np.arange(4) < seen, (4, 4)))
+    assert_close(run(our_session(model), node.inputs), whole.by_reference())

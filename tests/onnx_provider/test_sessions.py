@@ -194,3 +194,10 @@ def test_bad_options():
         onnxruntime.InferenceSession(
             PLAIN.model().SerializeToString(), given, enable_fallback=False
         )
+
+
+def test_enabling_twice_is_enabling_once():
+    node = Node("Attention", {name: Draw(0, "f4").floats(1, 1, 4, 8) for name in "qkv"})
+    given = options()
+    jitattn.onnxruntime.enable(given)
+    assert claimed(our_session(node.model(), given)) == ["Attention"]

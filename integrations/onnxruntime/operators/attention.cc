@@ -29,7 +29,8 @@ class OnnxAttention {
  public:
   explicit OnnxAttention(const Attributes& attributes)
       : heads_(attributes.Integer("q_num_heads", 0)),
-        kv_heads_(attributes.Integer("kv_num_heads", 0)) {
+        kv_heads_(attributes.Integer("kv_num_heads", 0)),
+        pads_masks_(attributes.Opset() > 23) {
     options_.causal = attributes.Integer("is_causal", 0) != 0;
     options_.window_left = attributes.Integer("left_window_size", JITATTN_NO_LIMIT);
     options_.window_right = attributes.Integer("right_window_size", JITATTN_NO_LIMIT);
@@ -61,8 +62,9 @@ class OnnxAttention {
       SetLengths(lengths, queries, attention);
     }
     if (const Tensor mask = run.Input(kMask, "attn_mask")) {
-      // A short mask hides the keys beyond it.
-      const int64_t covered = mask.rank() == 0 ? keys : std::min(mask[mask.rank() - 1], keys);
+      // A short mask hides the keys beyond it, but in opset 23 a last dim of 1 broadcasts.
+      const bool broadcasts = mask.rank() == 0 || (mask[mask.rank() - 1] == 1 && !pads_masks_);
+      const int64_t covered = broadcasts ? keys : std::min(mask[mask.rank() - 1], keys);
       attention.mask = mask.BroadcastTo({batch, heads, queries, covered});
       for (int64_t& length : attention.lengths) length = std::min(length, covered);
     }
@@ -89,6 +91,7 @@ class OnnxAttention {
   }
 
   int64_t heads_, kv_heads_;
+  bool pads_masks_;
   Attention options_;
 };
 
