@@ -81,7 +81,7 @@ def test_a_node_is_left_to_the_cpu_provider_and_the_log_says_why(node, reason, c
     [
         (PLAIN, {"q": floats(300, 16)}, "Q has the shape .300, 16., but needs 4 dims"),
         (PLAIN, {"q": floats(2, 300, 32)}, "does not divide into 0 heads"),
-        (PLAIN, {"q": floats(2, 3, 300, 16)}, "K has the shape .* does not suit"),
+        (PLAIN, {"q": floats(2, 3, 300, 16)}, "K has 2 heads, which does not divide Q"),
         (PLAIN, {"v": floats(2, 2, 299, 16)}, "V has the shape .* does not suit"),
         (PLAIN.changed(mask=floats(300)), {"mask": floats(301)}, "does not broadcast"),
         (PLAIN.changed(lengths=np.array([3, 4])), {"lengths": np.array([3, 301])}, "is 301"),

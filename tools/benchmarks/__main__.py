@@ -53,7 +53,7 @@ def main() -> None:
         "--match",
         default="",
         metavar="REGEX",
-        help="for flash_attention_4, serving, llama_cpp and activated: only these rows",
+        help="for the parts that have named rows: only these",
     )
     parser.add_argument(
         "--opcodes", action="store_true", help="for flash_attention_4: print each loop's opcodes"

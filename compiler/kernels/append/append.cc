@@ -182,7 +182,7 @@ void Appender::Write(const Token& token, size_t side) const {
     place.Write(0, 0, wanted);
     // The codes must suit the scale as it is stored.
     const Expr scale = target.Widen(target.Narrow(wanted, place.dtype), place.dtype);
-    divisor = divisor * Select(scale == 0.0F, 1.0F, scale);
+    divisor = divisor * Select(Bitcast(scale, tile::kI32) == 0, 1.0F, scale);
   }
   for_each_run([&](const Expr& column, const Expr& values) {
     if (IsBlockFormat(dtype)) return StoreBlock(Info(dtype).block, values, to.Address(0, column));
