@@ -15,7 +15,7 @@ with contextlib.suppress(ImportError):
     importlib.import_module("_sqlite3")
 
 from jitattn import _core, expr
-from jitattn._arguments import arrays, matmul_grids, side_gradients
+from jitattn._arguments import arrays, matmul_grids, merge_parts, side_gradients
 from jitattn._arguments.docstrings import APPEND_ARGUMENTS, documented
 from jitattn._arguments.modifiers import DeviceCode
 from jitattn._arguments.option_table import KEYWORDS
@@ -287,17 +287,10 @@ def _merge(
     return out, lse
 
 
-@documented(
-    outs="The results over each part of the keys, all [B, H, S, Dv] or all [tokens, H, Dv].",
-    lses="The log-sum-exp of each result, as return_lse gives it.",
-)
+@documented(**merge_parts.HELP)
 def merge(outs: Iterable[Any], lses: Iterable[Any]) -> tuple[Any, Any]:
     """Joins results over separate keys into the pair (out, lse) over all of them."""
-    outs, lses = list(outs), list(lses)
-    if not outs or len(outs) != len(lses):
-        raise InvalidArgument(
-            f"there are {len(outs)} outs and {len(lses)} lses; give one or more of each, in pairs"
-        )
+    outs, lses = merge_parts.paired(outs, lses)
     if not all(hasattr(x, "shape") for x in (*outs, *lses)):
         raise InvalidArgument("outs and lses must hold NumPy arrays or PyTorch tensors")
     return _merge(list(zip(outs, lses, strict=True)), outs[0], None)

@@ -83,9 +83,9 @@ Matrix Mine(const Matrix& block) {
   });
 }
 
-std::vector<int> LanesFrom(int first, int count, int step = 1) {
+std::vector<int> LanesFrom(int first, int count) {
   std::vector<int> lanes(count);
-  for (int i = 0; i < count; ++i) lanes[i] = first + i * step;
+  for (int i = 0; i < count; ++i) lanes[i] = first + i;
   return lanes;
 }
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 import jitattn
+from jitattn._arguments import merge_parts
 from jitattn._arguments.docstrings import documented
-from jitattn._errors import InvalidArgument
 from jitattn._pytorch import registration, tensor_checks, vmap_rules
 
 
@@ -58,17 +58,10 @@ operator = registration.define(
 )
 
 
-@documented(
-    outs="The results over each part of the keys, all [B, H, S, Dv] or all [tokens, H, Dv].",
-    lses="The log-sum-exp of each result, as return_lse gives it.",
-)
+@documented(**merge_parts.HELP)
 def merge(outs: Iterable[Tensor], lses: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """Computes `jitattn.merge` as a PyTorch operator. Every part and its LSE get gradients."""
-    outs, lses = list(outs), list(lses)
-    if not outs or len(outs) != len(lses):
-        raise InvalidArgument(
-            f"there are {len(outs)} outs and {len(lses)} lses; give one or more of each, in pairs"
-        )
+    outs, lses = merge_parts.paired(outs, lses)
     for out, lse in zip(outs, lses, strict=True):
         tensor_checks.require_strided("one of outs", out, dims=3)
         tensor_checks.require_strided("one of lses", lse, dims=2)
