@@ -32,6 +32,8 @@ std::string_view Name(RoutineId routine) {
       return "wgmma";
     case RoutineId::kMfma:
       return "mfma";
+    case RoutineId::kWmma:
+      return "wmma";
   }
   return "";
 }

@@ -14,7 +14,8 @@ enum class RoutineId : int32_t {
   kDot,    // The same for a few rows, with a CPU's lanes along the depth.
   kMma,    // NVIDIA's matrix instructions.
   kWgmma,  // Their asynchronous ones, with a producer that feeds consumers.
-  kMfma,   // AMD's matrix instructions.
+  kMfma,   // The matrix instructions of AMD's CDNA chips.
+  kWmma,   // Those of its RDNA chips.
 };
 
 std::string_view Name(RoutineId routine);
@@ -51,7 +52,10 @@ struct Blueprint {
   int fp8 = 0;         // fp8 is multiplied as it is, and the weights are rounded to it.
   int queue = 0;       // Work items are taken longest first, from a queue.
   int rough_tanh = 0;  // A softcap uses the chip's tanh instruction.
-  int outbox = 0;  // The result has a buffer of its own, so the next item's rows can come early.
+  int outbox = 0;   // The result has a buffer of its own, so the next item's rows can come early.
+  int direct = 0;   // Streams are loaded straight into LDS.
+  int stagger = 0;  // Half the waves multiply while the others weigh.
+  int xcd = 0;      // Blocks that share streams are numbered so that they share an L2 cache.
 
   int warp_rows() const { return block_q * slices / warps; }
   // In the dot routine each warp has streams of its own, and so a group of rows of its own.
@@ -101,6 +105,9 @@ inline constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"queue", &Blueprint::queue, 0, 1, KnobInfo::kByBoth},
     {"tanh", &Blueprint::rough_tanh, 0, 1, KnobInfo::kByBoth},
     {"outbox", &Blueprint::outbox, 0, 1, KnobInfo::kByBoth},
+    {"direct", &Blueprint::direct, 0, 1, KnobInfo::kByRoutine},
+    {"stagger", &Blueprint::stagger, 0, 1, KnobInfo::kByBoth},
+    {"xcd", &Blueprint::xcd, 0, 1, KnobInfo::kByBoth},
 });
 static_assert(sizeof(Blueprint) == (kKnobs.size() + 1) * sizeof(int), "a knob is not in kKnobs");
 
