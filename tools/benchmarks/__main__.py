@@ -5,13 +5,15 @@ import platform
 import tempfile
 from pathlib import Path
 
+from benchmarks.peers import MODULES
+
 PARTS = {
-    "race": "speed against PyTorch and ONNX Runtime",
+    "race": "speed against PyTorch, ONNX Runtime, ggml, OpenVINO and oneDNN",
     "decode": "decode against the peers and the roofline; pages; batch_invariant",
     "serving": "quantised KV against f16; mixed batches, shared prefixes and listed keys",
     "roofline": "the plot in the docs: jitattn and the fastest peer, written to --plot",
     "modifiers": "modifiers against the built-in options, dense attention and FlexAttention",
-    "training": "forward plus backward against PyTorch",
+    "training": "forward plus backward against PyTorch and oneDNN",
     "matmul": "the tiled matmul against PyTorch",
     "models": "pretrained models against eager attention and SDPA; downloads 2 GB",
     "activated": "those models and three more, unedited, while activated; downloads 2 GB",
@@ -29,6 +31,7 @@ PARTS = {
     "soak": "--minutes of changing traffic under default settings; fork and Ctrl-C in a search",
     "versus": "this build against that of --checkout",
 }
+PARTS_WITH_ALL_PEERS = {"race", "decode", "roofline"}
 
 
 def main() -> None:
@@ -40,6 +43,12 @@ def main() -> None:
         help="; ".join(f"{name}: {what}" for name, what in PARTS.items()) + " (default: race)",
     )
     parser.add_argument("--suite", action="append", help="race only this suite; may be repeated")
+    parser.add_argument(
+        "--peer",
+        action="append",
+        choices=list(MODULES),
+        help="for race, decode, training and roofline: only this peer; may be repeated",
+    )
     parser.add_argument(
         "--seconds", type=float, default=1.0, help="skip problems that take longer (default: 1)"
     )
@@ -58,7 +67,13 @@ def main() -> None:
     parser.add_argument(
         "--opcodes", action="store_true", help="for flash_attention_4: print each loop's opcodes"
     )
+    # For ./dev, which installs them.
+    parser.add_argument("--list-peers", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    parts = options.parts or ["race"]
+    if options.list_peers:
+        print(*(options.peer or MODULES) if PARTS_WITH_ALL_PEERS & set(parts) else ())
+        return
 
     # Before PyTorch loads: its idle threads spin for 1 ms, not into the next contender's turn.
     os.environ["KMP_BLOCKTIME"] = "1"
@@ -69,7 +84,7 @@ def main() -> None:
         os.environ["JITATTN_CACHE"] = os.path.join(folder, "cache.sqlite")
         os.environ["JITATTN_TUNE"] = "off"
         os.environ["JITATTN_COMPILE"] = "wait"
-        for part in options.parts or ["race"]:
+        for part in parts:
             importlib.import_module(f"benchmarks.{part}").main(options)
 
 

@@ -14,7 +14,7 @@ from torch.nn.attention import flex_attention
 
 import jitattn
 from benchmarks.problems import DTYPES, Shape
-from benchmarks.race import TOLERANCES
+from benchmarks.reference import TOLERANCES
 from benchmarks.timing import interleave
 
 SIDE = 64

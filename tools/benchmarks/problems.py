@@ -24,6 +24,10 @@ class Shape:
         return "b={} h={}/{} s={}x{} d={}/{}".format(*astuple(self)) + " causal" * self.causal
 
     @property
+    def group(self) -> int:
+        return self.h // self.hkv
+
+    @property
     def flops(self) -> float:
         hidden = self.sq * (self.sq - 1) / 2 if self.causal else 0
         return 2 * self.b * self.h * (self.sq * self.sk - hidden) * (self.d + self.dv)

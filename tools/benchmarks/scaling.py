@@ -10,6 +10,7 @@ import torch
 import jitattn
 from benchmarks import growth
 from benchmarks.problems import DTYPES, Shape
+from benchmarks.race import peak_flops
 from benchmarks.timing import interleave, ratio
 
 # Some have lengths and head dims that no suite lists.
@@ -32,9 +33,7 @@ def on_threads(count: int, shape: Shape, dtype: str) -> Callable[[], object]:
 
 def main(_: argparse.Namespace) -> None:
     threads = torch.get_num_threads()
-    probed = jitattn.tune(*Shape(1, 1, 1, 64, 64, 8, 8, 0).inputs("f32"))["peaks"]
-    peaks = {"f32": probed["flops"], "bf16": max(probed["flops"], probed["pair_flops"])}
-    print("peak GFLOP/s:", *(f"{peak / 1e9:.0f} in {dtype}" for dtype, peak in peaks.items()))
+    peaks = peak_flops()
     print("the share of it in the median and the best turn; 2 threads over 1")
     rows: dict[str, list[list[float]]] = {dtype: [] for dtype in DTYPES}
     for shape in SHAPES:

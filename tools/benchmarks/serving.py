@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import jitattn
-from benchmarks.peers import Call
+from benchmarks.peers.forms import Call
 from benchmarks.timing import interleave, ratio
 
 DIM, KV_HEADS, PAGE_SIZE = 128, 8, 16

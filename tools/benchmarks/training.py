@@ -1,6 +1,8 @@
-"""Forward plus backward against PyTorch's SDPA, in one run."""
+"""Forward plus backward against PyTorch's SDPA and oneDNN, in one run."""
 
 import argparse
+import itertools
+import re
 import statistics
 from collections import defaultdict
 from functools import partial
@@ -9,9 +11,10 @@ from typing import Any
 import torch
 
 import jitattn
-from benchmarks.peers import sdpa
+from benchmarks.contest import Standings, contest
+from benchmarks.peers import peer_forms
 from benchmarks.problems import DTYPES, Shape
-from benchmarks.timing import interleave
+from benchmarks.reference import gradient_check
 
 SHAPES = [
     Shape(b, h, hkv, length, length, d, d, causal)
@@ -24,7 +27,6 @@ SHAPES = [
     ]
     for causal in (0, 1)
 ]
-TOLERANCES = {"f32": 1e-4, "bf16": 0.13}
 
 
 def ours(shape: Shape, inputs: list[Any], d_out: Any) -> Any:
@@ -34,36 +36,26 @@ def ours(shape: Shape, inputs: list[Any], d_out: Any) -> Any:
     )
 
 
-def theirs(shape: Shape, leaves: list[Any], d_out: Any, compute_dtype: Any) -> Any:
-    return torch.autograd.grad(sdpa(shape, leaves, compute_dtype)(), leaves, d_out)
-
-
-def main(_: argparse.Namespace) -> None:
-    ratios = defaultdict(list)
-    for shape in SHAPES:
-        for dtype in DTYPES:
-            inputs = shape.inputs(dtype)
-            leaves = [x.clone().requires_grad_() for x in inputs]
-            d_out = torch.randn_like(inputs[0])
-            calls = {"jitattn": partial(ours, shape, inputs, d_out)}
-            for each in {inputs[0].dtype, torch.float32}:
-                calls[f"sdpa in {each}"] = partial(theirs, shape, leaves, d_out, each)
-            for call in calls.values():
-                torch.testing.assert_close(
-                    call(), calls["jitattn"](), atol=TOLERANCES[dtype], rtol=0
-                )
-            seconds = {
-                name: statistics.median(each) for name, each in interleave(dict(calls), 5).items()
-            }
-            mine = seconds.pop("jitattn")
-            peer = min(seconds, key=seconds.__getitem__)
-            for group in ("all", "causal" if shape.causal else "dense", dtype):
-                ratios[group].append(seconds[peer] / mine)
-            print(
-                f"{shape!s:44} {dtype:5} {3.5 * shape.flops / mine / 1e9:4.0f} GFLOP/s "
-                f"{seconds[peer] / mine:.2f}x {peer}",
-                flush=True,
-            )
+def main(options: argparse.Namespace) -> None:
+    ratios, standings = defaultdict(list), Standings()
+    for shape, dtype in itertools.product(SHAPES, DTYPES):
+        if not re.search(options.match, f"{shape} {dtype}"):
+            continue
+        inputs = shape.inputs(dtype)
+        d_out = torch.randn_like(inputs[0])
+        call = partial(ours, shape, inputs, d_out)
+        peers = peer_forms(options.peer, "training", shape, inputs, d_out)
+        check = gradient_check(shape, dtype, inputs, d_out, call())
+        outcome = contest({"jitattn": call}, peers, check, rounds=5)
+        standings.add(f"{shape} {dtype}", outcome)
+        for group in ("all", "causal" if shape.causal else "dense", dtype):
+            ratios[group].append(outcome.lead())
+        print(
+            f"{shape!s:44} {dtype:5} {3.5 * shape.flops / outcome.ours['jitattn'] / 1e9:4.0f} "
+            f"GFLOP/s {outcome.lead():.2f}x {outcome.best[1]}",
+            flush=True,
+        )
     for group, values in ratios.items():
         mean = statistics.geometric_mean(values)
         print(f"{group:7} geometric mean {mean:.2f}x, least {min(values):.2f}x")
+    standings.report()

@@ -1,26 +1,13 @@
-"""Each peer, in its best form. Changes of layout happen before the timing; conversions do not."""
+"""ONNX Runtime's Attention and MultiHeadAttention."""
 
-from collections.abc import Callable
 from typing import Any
 
 import onnx
 import onnxruntime
 import torch
 
+from benchmarks.peers.forms import Call, Forms, folded
 from benchmarks.problems import Shape
-
-Call = Callable[[], Any]
-
-
-def sdpa(shape: Shape, inputs: list[Any], compute_dtype: Any) -> Call:
-    def call() -> Any:
-        return torch.nn.functional.scaled_dot_product_attention(
-            *(x.to(compute_dtype) for x in inputs),
-            is_causal=bool(shape.causal),
-            enable_gqa=shape.h != shape.hkv,
-        ).to(inputs[0].dtype)
-
-    return call
 
 
 def onnx_operator(name: str, domain: str, inputs: list[Any], **attributes: int) -> Call:
@@ -68,12 +55,12 @@ def multi_head_attention(shape: Shape, inputs: list[Any]) -> Call:
     return lambda: call().unflatten(2, (shape.h, shape.dv)).transpose(1, 2)
 
 
-def peers(shape: Shape, inputs: list[Any]) -> dict[str, Call]:
-    calls = {
-        "sdpa": sdpa(shape, inputs, inputs[0].dtype),
+def forward(shape: Shape, inputs: list[Any]) -> Forms:
+    return {
         "ort_attention": onnx_operator("Attention", "", inputs, is_causal=shape.causal),
         "ort_mha": multi_head_attention(shape, inputs),
     }
-    if inputs[0].dtype != torch.float32:
-        calls["sdpa_via_f32"] = sdpa(shape, inputs, torch.float32)
-    return calls
+
+
+def decode(shape: Shape, inputs: list[Any]) -> Forms:
+    return folded(forward, shape, inputs)
