@@ -31,6 +31,7 @@ std::optional<std::string> WhyIllegal(const Problem& problem, const Blueprint& b
     if (auto why = WhyNotInvariant(*attention, blueprint, target)) return why;
   }
   if (auto why = target.WhyIllegal(NeedsOf(problem.signature(), blueprint), blueprint)) return why;
+  if (blueprint.relay != 0 && blueprint.fused == 0) return "relay takes fused=1";
   return WhyNotTheseSizes(problem, blueprint);
 }
 

@@ -56,6 +56,7 @@ struct Blueprint {
   int direct = 0;   // Streams are loaded straight into LDS.
   int stagger = 0;  // Half the waves multiply while the others weigh.
   int xcd = 0;      // Blocks that share streams are numbered so that they share an L2 cache.
+  int ordered = 0;  // The dot routine adds in the order of the unit routine, and so has its bits.
 
   int warp_rows() const { return block_q * slices / warps; }
   // In the dot routine each warp has streams of its own, and so a group of rows of its own.
@@ -108,6 +109,7 @@ inline constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"direct", &Blueprint::direct, 0, 1, KnobInfo::kByRoutine},
     {"stagger", &Blueprint::stagger, 0, 1, KnobInfo::kByBoth},
     {"xcd", &Blueprint::xcd, 0, 1, KnobInfo::kByBoth},
+    {"ordered", &Blueprint::ordered, 0, 1, KnobInfo::kByRoutine},
 });
 static_assert(sizeof(Blueprint) == (kKnobs.size() + 1) * sizeof(int), "a knob is not in kKnobs");
 

@@ -62,8 +62,9 @@ struct BiasArgs {
 struct RelayArgs {
   void* counters = nullptr;  // The next ticket, and then each work item's count of its steps.
   void* totals = nullptr;
-  int32_t chunks = 0;   // Of kRelayChunkWords, in both.
-  int32_t section = 0;  // The KV heads, counted through the batch, whose work items take turns.
+  int32_t chunks = 0;    // Of kRelayChunkWords, in both.
+  int32_t clearers = 0;  // The blocks that share those out.
+  int32_t section = 0;   // The KV heads, counted through the batch, whose work items take turns.
 };
 inline constexpr int kRelayChunkWords = 4096;
 

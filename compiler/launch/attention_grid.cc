@@ -196,15 +196,19 @@ void AttentionGrid::AddRelay(LaunchPlan& plan, AttentionKernelArgs args, double 
   constexpr int64_t kLeastSection = 4;
   const auto of_keys = ItemsOf<int64_t>(args, problem_.signature, blueprint_, true);
   const int64_t heads = of_keys.heads * of_keys.entries;
+  // Only an usher's items walk in an order that lets all of a head's run at once.
   const int64_t wanted =
-      std::max(kLeastSection, CeilDiv<int64_t>(2L * cores_, std::max<int64_t>(of_keys.slots, 1)));
+      blueprint_.routine == RoutineId::kWgmma
+          ? std::max(kLeastSection,
+                     CeilDiv<int64_t>(2L * cores_, std::max<int64_t>(of_keys.slots, 1)))
+          : kLeastSection * cores_;
   args.relay.section = CeilDiv(heads, std::max<int64_t>(heads / wanted, 1));
   args.relay.chunks = (counters_bytes_ + totals_bytes_) / sizeof(float) / kRelayChunkWords;
-  for (const auto& [phase, blocks] :
-       {std::pair<Phase, int64_t>{Phase::kClear, std::min(args.relay.chunks, cores_)},
-        {Phase::kStatistics, items_},
-        {Phase::kKeys, of_keys.count()},
-        {Phase::kMain, items_}}) {
+  args.relay.clearers = std::min(args.relay.chunks, cores_);
+  for (const auto& [phase, blocks] : {std::pair<Phase, int64_t>{Phase::kClear, args.relay.clearers},
+                                      {Phase::kStatistics, items_},
+                                      {Phase::kKeys, of_keys.count()},
+                                      {Phase::kMain, items_}}) {
     args.phase = phase;
     Add(plan, args, blocks, work);
   }

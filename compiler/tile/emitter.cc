@@ -308,6 +308,28 @@ void Emitter::Fence(bool release) {
                             llvm::StringRef("workgroup"));
 }
 
+Expr Emitter::FetchAdd(const Expr& value, const Expr& pointer, std::string_view scope) {
+  const auto operands = state_->Lower({pointer, value});
+  return Wrap(kI32,
+              state_->Make<ll::AtomicRMWOp>(ll::AtomicBinOp::add, operands[0], operands[1],
+                                            ll::AtomicOrdering::monotonic, llvm::StringRef(scope)));
+}
+
+Expr Emitter::LoadAcquiring(const Expr& pointer, std::string_view scope) {
+  State& s = *state_;
+  auto load = s.Make<ll::LoadOp>(s.Lower(kI32), s.Lower(pointer), kWordBytes);
+  load.setOrdering(ll::AtomicOrdering::acquire);
+  if (!scope.empty()) load.setSyncscope(llvm::StringRef(scope));
+  return Wrap(kI32, load);
+}
+
+void Emitter::StoreReleasing(const Expr& value, const Expr& pointer, std::string_view scope) {
+  const auto operands = state_->Lower({value, pointer});
+  auto store = state_->Make<ll::StoreOp>(operands[0], operands[1], kWordBytes);
+  store.setOrdering(ll::AtomicOrdering::release);
+  if (!scope.empty()) store.setSyncscope(llvm::StringRef(scope));
+}
+
 mlir::Block* Emitter::NewBlock() { return &state_->function.getBody().emplaceBlock(); }
 
 void Emitter::Enter(mlir::Block* block) {

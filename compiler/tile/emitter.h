@@ -61,6 +61,10 @@ class Emitter {
   void Store(const Expr& value, const Expr& pointer, int alignment);
   // Orders this thread's accesses as the rest of its block sees them.
   void Fence(bool release);
+  // For an i32 that other blocks use meanwhile. `scope` is LLVM's name for all who share it.
+  Expr FetchAdd(const Expr& value, const Expr& pointer, std::string_view scope = "");
+  Expr LoadAcquiring(const Expr& pointer, std::string_view scope = "");
+  void StoreReleasing(const Expr& value, const Expr& pointer, std::string_view scope = "");
 
   mlir::Block* NewBlock();
   // Moves the block to the end, so that the text reads in the order of emission.

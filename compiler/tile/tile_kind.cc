@@ -1,5 +1,7 @@
 #include "compiler/tile/tile_kind.h"
 
+#include "support/error.h"
+
 namespace jitattn::tile {
 
 Tile TileKind::RowDots(const Matrix& left, const Matrix& right) {
@@ -36,5 +38,7 @@ PendingSum TileKind::MultiplyInto(const Accumulator& sums, const Matrix& left,
                                   const Matrix& right) {
   return Into(sums, Product(left, right, sums.Read()));
 }
+
+SequentialRelay& SequentialTiles::relay() { Fail(Fault::kInternal, "this routine has no relay"); }
 
 }  // namespace jitattn::tile

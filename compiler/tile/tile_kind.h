@@ -67,8 +67,9 @@ class Pipe {
 };
 
 // Sums over the rows that blocks hold, and so over several blocks. Those add into f32 totals in
-// global memory, in turn, so that the order is fixed. Totals come in whole strips of kRelayedRows,
-// which a relay lays out as it likes, and a row is a multiple of kRelayedColumns long.
+// global memory, in turn, so that the order is fixed. Each block counts its steps in an i32 of its
+// own. Totals come in whole strips of kRelayedRows, and a row is a multiple of kRelayedColumns
+// long.
 class Relay {
  public:
   virtual ~Relay() = default;
@@ -76,20 +77,34 @@ class Relay {
   // For all the block's threads at once: how many blocks have taken a ticket from this i32 before.
   // Those have all started, so it is safe to wait for them.
   virtual Expr TakeTicket(const Expr& counter) = 0;
+  virtual void AwaitCount(const Expr& counter, const Expr& least) = 0;
+  // Whoever sees this count also sees all that the block has added before it.
+  virtual void PublishCount(const Expr& counter, const Expr& count) = 0;
+};
 
-  // The consumers' end. operand^T x held, with a row for each of a block of the stream's.
+// The whole block waits, adds and counts, and the totals lie row by row.
+class SequentialRelay : public Relay {
+ public:
+  // The right side of the products. A row outside its range adds nothing, whatever it holds.
+  virtual void Hold(const Matrix& held) = 0;
+  // For each block of the stream, each warp that runs either gives its left side, or none.
+  virtual void Give(const std::optional<Tile>& operand) = 0;
+  // totals += operands^T x held. It calls `await_turn` before it touches them.
+  virtual void AddTo(const Matrix& totals, const std::function<void()>& await_turn) = 0;
+};
+
+// Consumers add, and an usher waits and counts for them. It lays out each strip as it likes.
+class PipelinedRelay : public Relay {
+ public:
+  // operand^T x held, with a row for each of a block of the stream's.
   virtual PendingTile Multiply(const Tile& operand, const Matrix& held) = 0;
   // Adds that product where the usher says, once it is this block's turn.
   virtual void Add(const Tile& product) = 0;
   // Totals that an earlier launch has finished, in a ProductLayout.
   virtual Tile Read(const Matrix& totals, const Layout& layout) = 0;
 
-  // The usher's end. Each block counts its steps in an i32 of its own.
-  virtual void AwaitCount(const Expr& counter, const Expr& least) = 0;
-  // Lets the consumers add once to these rows, and waits until they have.
+  // The usher lets the consumers add once to these rows, and waits until they have.
   virtual void Admit(const Matrix& totals) = 0;
-  // Whoever sees this count also sees all that was admitted before it.
-  virtual void PublishCount(const Expr& counter, const Expr& count) = 0;
 };
 
 class SequentialTiles;
@@ -161,6 +176,8 @@ class SequentialTiles : public TileKind {
   virtual std::unique_ptr<Channel> Open(const Stream& stream) = 0;
   // Waits until no warp uses the buffers that those two pass through, so either can come again.
   virtual void Settle() {}
+  // If the blueprint has one.
+  virtual SequentialRelay& relay();
 };
 
 // Some warps fetch and the others compute, and a product runs until it is awaited.
@@ -186,7 +203,7 @@ class PipelinedTiles : public TileKind {
   // For one of Needs::inputs(). A pass that swaps sides sends its own matrices down the same pipes.
   virtual Pipe& PipeFor(std::string_view name) = 0;
   // If the blueprint has one.
-  virtual Relay& relay() = 0;
+  virtual PipelinedRelay& relay() = 0;
 
   // Between these two, no other group of consumers starts a product.
   virtual void TakeTurn() = 0;

@@ -97,6 +97,7 @@ Arguments::Relay Arguments::ReadRelay() const {
   return {Pointer(offsetof(AttentionKernelArgs, relay.counters)),
           Pointer(offsetof(AttentionKernelArgs, relay.totals)),
           Integer(offsetof(AttentionKernelArgs, relay.chunks)),
+          Integer(offsetof(AttentionKernelArgs, relay.clearers)),
           Integer(offsetof(AttentionKernelArgs, relay.section))};
 }
 

@@ -36,7 +36,7 @@ class Arguments : ArgumentReader {
   };
   Bias ReadBias() const;
   struct Relay {
-    tile::Expr counters, totals, chunks, section;
+    tile::Expr counters, totals, chunks, clearers, section;
   };
   Relay ReadRelay() const;
   // The QueueArgs, likewise.

@@ -53,9 +53,9 @@ void EmitBackward(const KernelContext& context) {
   if (context.blueprint.relay == 0) {
     add_pass(Phase::kMain, {.transposed = false, .of_scores = true});
   } else {
-    launches.emplace_back(Phase::kClear, [&] { DqRelay::Clear(context); });
+    launches.emplace_back(Phase::kClear, [&] { ClearRelay(context); });
     launches.emplace_back(
-        Phase::kMain, [&] { DqRelay::WriteDQ(context, *std::get<tile::PipelinedTiles*>(loop)); });
+        Phase::kMain, [&] { Match(loop, [&](auto* tiles) { WriteRelayedDQ(context, *tiles); }); });
   }
   add_pass(Phase::kKeys, {.transposed = true, .of_scores = true, .of_values = fused});
   if (!fused) add_pass(Phase::kValues, {.transposed = true, .of_values = true});

@@ -32,14 +32,40 @@ Expr CounterOf(const Arguments& arguments, const Expr& index) {
                  (Cast(index, tile::Scalar::kI64) + 1) * tile::kI32.bytes());
 }
 
+// Zero in all but these rows of the block.
+Tile OnlyIn(const Range& rows, const Tile& gradient, const Blueprint& blueprint) {
+  return gradient.When(rows.size() < blueprint.block_q, [rows](const Tile& all) {
+    return Tile::Map(
+        {all, Tile::Coordinates(all.layout(), Axis::kRow)}, [rows](std::span<const Expr> x) {
+          const Expr has_begun = rows.begin.known() == 0 ? tile::Bool(true) : x[1] >= rows.begin;
+          return Select(has_begun & (x[1] < rows.end), x[0], 0.0F);
+        });
+  });
+}
+
+// A band only moves forward with the keys.
+Range KeysSeen(const Pass& pass) {
+  const WorkItem& item = pass.item();
+  if (!pass.context().banded) return {0, item.rows.size()};
+  const HeadSteps steps = pass.StepsFor(0);
+  const auto count_while = [&](const std::function<Expr(const Range&)>& holds) {
+    return tile::LastWhere(Max(item.rows.size(), 0), [&](const Expr& count) {
+      const Expr end = item.rows.begin + count;
+      return holds(steps.regions().KeysSeenByAny({end - 1, end}));
+    });
+  };
+  return {count_while([](const Range& queries) { return queries.end <= 0; }),
+          count_while([&](const Range& queries) { return queries.begin < item.key_count(); })};
+}
+
 }  // namespace
 
-void DqRelay::Clear(const KernelContext& context) {
+void ClearRelay(const KernelContext& context) {
   Mark(phases::kClearDQ);
   constexpr int kLanes = 4;
   tile::Primitives& target = context.target;
   const Arguments::Relay relay = context.arguments.ReadRelay();
-  tile::For({target.BlockIndex(), relay.chunks}, target.BlockCount(), [&](const Expr& chunk) {
+  tile::For({target.BlockIndex(), relay.chunks}, relay.clearers, [&](const Expr& chunk) {
     target.Spread(kRelayChunkWords / kLanes, /*adjacent=*/false, [&](const Expr& index, int) {
       const Expr word = Cast(chunk, tile::Scalar::kI64) * kRelayChunkWords + index * kLanes;
       Store(Splat(Expr(0), kLanes), Advance(relay.counters, word * tile::kI32.bytes()),
@@ -48,7 +74,24 @@ void DqRelay::Clear(const KernelContext& context) {
   });
 }
 
-void DqRelay::WriteDQ(const KernelContext& context, tile::PipelinedTiles& tiles) {
+void WriteRelayedDQ(const KernelContext& context, tile::SequentialTiles& /*tiles*/) {
+  Mark(phases::kEpilogue);
+  const Arguments& arguments = context.arguments;
+  const WorkItem item(arguments, context.target.BlockIndex(), context.blueprint);
+  If(item.exists(), [&] {
+    const Matrix totals = Totals(arguments, item).At(item.rows.begin, 0);
+    const Matrix to = item.QueryRows(Operand::kDQ);
+    const Expr first_sum = item.sequence.FirstSum({0, 0});
+    For(to.rows, 1, [&](const Expr& row) {
+      context.target.Spread(arguments.signature().head_dim, to.contiguous_rows(),
+                            [&](const Expr& column, int lanes) {
+                              to.Write(row, column, totals.Read(row, column, lanes) + first_sum);
+                            });
+    });
+  });
+}
+
+void WriteRelayedDQ(const KernelContext& context, tile::PipelinedTiles& tiles) {
   const auto write = [&] {
     Mark(phases::kEpilogue);
     const Arguments& arguments = context.arguments;
@@ -65,7 +108,7 @@ void DqRelay::WriteDQ(const KernelContext& context, tile::PipelinedTiles& tiles)
   tiles.Specialize(std::array{Role{Role::Kind::kConsumer, write}});
 }
 
-Expr DqRelay::TakeItem(const KernelContext& context, tile::Relay& relay) {
+Expr TakeRelayedItem(const KernelContext& context, tile::Relay& relay) {
   const Arguments& arguments = context.arguments;
   const auto items = ItemsOf<Expr>(arguments, arguments.signature(), context.blueprint, true);
   const Arguments::Relay given = arguments.ReadRelay();
@@ -77,7 +120,48 @@ Expr DqRelay::TakeItem(const KernelContext& context, tile::Relay& relay) {
   return items.IndexOf(0, first_head + rank % heads, rank / heads);
 }
 
-void DqRelay::ForEachStep(const Visit& visit) const {
+SequentialDq::SequentialDq(const Pass& pass, tile::SequentialRelay& relay)
+    : pass_(pass),
+      relay_(relay),
+      seen_(KeysSeen(pass)),
+      sound_(pass.item().sequence.FirstSum({0, 0}) == 0.0F) {}
+
+void SequentialDq::Hold() const {
+  pass_.MarkHolding();
+  relay_.Hold(pass_.Scorer().WithRows(seen_));
+}
+
+void SequentialDq::Give(const std::optional<Tile>& gradient) const {
+  Mark(phases::kDQ);
+  relay_.Give(gradient ? std::optional(OnlyIn(seen_, *gradient, pass_.context().blueprint))
+                       : std::nullopt);
+}
+
+void SequentialDq::AwaitCount(const Expr& count) const {
+  If(pass_.item().rows.begin > 0,
+     [&] { relay_.AwaitCount(CounterOf(pass_.context().arguments, pass_.index() - 1), count); });
+}
+
+void SequentialDq::Add(const HeadSteps& steps, const Expr& first_query) const {
+  Mark(phases::kDQ);
+  const Arguments& arguments = pass_.context().arguments;
+  const int size = pass_.context().blueprint.block_k;
+  const Expr blocks = (pass_.item().key_count() + (size - 1)) / size;
+  const Expr count =
+      arguments.group.Remainder(steps.item().HeadOf(0)) * blocks + first_query / size + 1;
+  const Matrix totals = Totals(arguments, steps.item())
+                            .WithRows({steps.keys().begin, Select(sound_, steps.keys().end, 0)});
+  relay_.AddTo(BlockOf(totals, first_query, size), [&] { AwaitCount(count); });
+  relay_.PublishCount(CounterOf(arguments, pass_.index()), count);
+}
+
+void SequentialDq::Finish() const {
+  Mark(phases::kDQ);
+  If(pass_.item().exists(), [&] { AwaitCount(INT32_MAX); });
+  relay_.PublishCount(CounterOf(pass_.context().arguments, pass_.index()), INT32_MAX);
+}
+
+void PipelinedDq::ForEachStep(const Visit& visit) const {
   const int size = pass_.context().blueprint.block_k;
   const Range blocks = BlocksOver(pass_.StepsFor(0).keys(), size);
   const tile::Variable first(
@@ -92,16 +176,11 @@ void DqRelay::ForEachStep(const Visit& visit) const {
               });
 }
 
-Tile DqRelay::WithoutAbsentKeys(const Tile& gradient) const {
-  const WorkItem& item = pass_.item();
-  return gradient.When(item.rows.size() < pass_.context().blueprint.block_q, [&](const Tile& all) {
-    return Tile::Map({all, item.RowsIn(all.layout())}, [&](std::span<const Expr> x) {
-      return Select(x[1] < item.rows.end, x[0], 0.0F);
-    });
-  });
+Tile PipelinedDq::WithoutAbsentKeys(const Tile& gradient) const {
+  return OnlyIn({0, pass_.item().rows.size()}, gradient, pass_.context().blueprint);
 }
 
-void DqRelay::Usher(const Expr& sound) const {
+void PipelinedDq::Usher(const Expr& sound) const {
   Mark(phases::kDQ);
   const Arguments& arguments = pass_.context().arguments;
   const Blueprint& blueprint = pass_.context().blueprint;

@@ -58,7 +58,7 @@ class PipelinedLoop {
     return BlockOf(rows, first, pass_.context().blueprint.block_k);
   }
 
-  void ForEachBlock(bool consumes, const DqRelay::Visit& visit) const {
+  void ForEachBlock(bool consumes, const PipelinedDq::Visit& visit) const {
     if (relay_) {
       return relay_->ForEachStep([&](const HeadSteps& steps, const Expr& first) {
         if (consumes) steps.Start();
@@ -145,14 +145,14 @@ class PipelinedLoop {
   tile::Pipe& valuer_ = tiles_.PipeFor(Name(Operand::kDOut));
   tile::Pipe& scored_ = tiles_.PipeFor(Name(Operand::kK));
   tile::Pipe& valued_ = tiles_.PipeFor(Name(Operand::kV));
-  std::optional<DqRelay> relay_;
+  std::optional<PipelinedDq> relay_;
 };
 
 }  // namespace
 
 void RunPass(const KernelContext& context, const Wanted& wanted, tile::PipelinedTiles& tiles) {
   const bool relays = context.blueprint.relay != 0;
-  const Expr ticket = relays ? DqRelay::TakeItem(context, tiles.relay()) : 0;
+  const Expr ticket = relays ? TakeRelayedItem(context, tiles.relay()) : 0;
   const auto each_item = [&](const std::function<void(const Pass&)>& body) {
     relays ? body({context, wanted, ticket}) : ForEachItem(context, wanted, body);
   };
@@ -177,7 +177,7 @@ void RunPass(const KernelContext& context, const Wanted& wanted, tile::Pipelined
   if (relays) {
     const Expr sound = Pass(context, wanted, ticket).item().sequence.FirstSum({0, 0}) == 0.0F;
     roles.push_back({Role::Kind::kUsher, [&, sound] {
-                       DqRelay(Pass(context, wanted, ticket), tiles.relay()).Usher(sound);
+                       PipelinedDq(Pass(context, wanted, ticket), tiles.relay()).Usher(sound);
                      }});
   }
   tiles.Specialize(roles);

@@ -1,3 +1,4 @@
+#include "compiler/kernels/backward/dq_relay.h"
 #include "compiler/kernels/backward/loops.h"
 #include "compiler/kernels/steps/phases.h"
 
@@ -11,8 +12,9 @@ using tile::Tile;
 class SequentialLoop {
  public:
   // Loads what the item holds.
-  SequentialLoop(const Pass& pass, tile::SequentialTiles& tiles, Sums sums, const Expr& first_sum)
-      : tiles_(tiles), sums_(std::move(sums)) {
+  SequentialLoop(const Pass& pass, tile::SequentialTiles& tiles, Sums sums, const Expr& first_sum,
+                 const SequentialDq* relay = nullptr)
+      : tiles_(tiles), sums_(std::move(sums)), relay_(relay) {
     ForEachWarp(pass, [&] {
       pass.MarkHolding();
       scorer_ = tiles_.LoadOperand(pass.Scorer());
@@ -22,6 +24,7 @@ class SequentialLoop {
       valuer_ = tiles_.LoadOperand(pass.Valuer());
       sums_.of_scores->Fill(first_sum);
     });
+    if (relay_ != nullptr) relay_->Hold();
   }
 
   void Walk(const Pass& pass, const Expr& member) const {
@@ -45,10 +48,14 @@ class SequentialLoop {
         Mark(phases::kMask);
         const KeyBlock whole{first, walked[0].rows};
         const KeyBlock block = banded ? steps.regions().VisiblePart(whole) : whole;
-        If(banded ? block.keys.begin < block.keys.end : tile::Bool(true), [&] {
+        const auto add = [&] {
           Add(steps, walked[0].WithRows(block.keys), walked[1].WithRows(block.keys), block);
+        };
+        If(banded ? block.keys.begin < block.keys.end : tile::Bool(true), add, [&] {
+          if (relay_ != nullptr) relay_->Give(std::nullopt);
         });
       });
+      if (relay_ != nullptr) relay_->Add(steps, first);
     });
     ForEachWarp(pass, [&] { steps.Finish(); });
   }
@@ -75,14 +82,14 @@ class SequentialLoop {
     if (!sums_.of_scores) return;
     Mark(phases::kDP);
     const Tile of_weights = tiles_.Multiply(*valuer_, valued).Await();
-    tiles_
-        .MultiplyInto(*sums_.of_scores, steps.ForScores(weighed, of_weights, block, statistics),
-                      scored)
-        .Await();
+    const Tile gradient = steps.ForScores(weighed, of_weights, block, statistics);
+    tiles_.MultiplyInto(*sums_.of_scores, gradient, scored).Await();
+    if (relay_ != nullptr) relay_->Give(gradient);
   }
 
   tile::SequentialTiles& tiles_;
   const Sums sums_;
+  const SequentialDq* relay_;
   std::optional<Tile> scorer_;
   std::optional<Tile> valuer_;
 };
@@ -90,20 +97,26 @@ class SequentialLoop {
 }  // namespace
 
 void RunPass(const KernelContext& context, const Wanted& wanted, tile::SequentialTiles& tiles) {
-  ForEachItem(context, wanted, [&](const Pass& pass) {
+  const auto run = [&](const Pass& pass, const SequentialDq* relay) {
     const WorkItem& item = pass.item();
     If(item.room.begin < item.room.end, [&] {
       const Expr first_sum = item.sequence.FirstSum({0, 0});
       pass.FillUnusedKeys(first_sum);
       If(item.exists(), [&] {
-        const SequentialLoop loop(pass, tiles, pass.NewSums(), first_sum);
+        const SequentialLoop loop(pass, tiles, pass.NewSums(), first_sum, relay);
         tile::For({0, pass.members()}, 1,
                   [&](const Expr& member) { loop.Walk(pass.Afresh(), member); });
         loop.Write(pass);
       });
     });
     if (context.arguments.Has(Operand::kDBias)) tiles.Settle();
-  });
+  };
+  if (context.blueprint.relay == 0)
+    return ForEachItem(context, wanted, [&](const Pass& pass) { run(pass, nullptr); });
+  const Pass pass(context, wanted, TakeRelayedItem(context, tiles.relay()));
+  const SequentialDq relay(pass, tiles.relay());
+  run(pass, &relay);
+  relay.Finish();
 }
 
 void RunStatistics(const KernelContext& context, tile::SequentialTiles& tiles) {

@@ -40,7 +40,7 @@ class UnitRoutine final : public CpuRoutine {
 
   RoutineId id() const override { return RoutineId::kUnit; }
   std::vector<Knob> knobs() const override {
-    return {&Blueprint::pack, &Blueprint::split, &Blueprint::pairs};
+    return {&Blueprint::pack, &Blueprint::split, &Blueprint::pairs, &Blueprint::relay};
   }
 
   std::optional<std::string> WhyIllegal(const Needs& needs,

@@ -201,12 +201,7 @@ void CpuTiles::WalkDepth(const Range& depths, const Matrix& panel, int width,
   // Only the widest microkernel runs often enough to be worth more code.
   if (width != blueprint().unroll) return For(depths, 1, prefetching_step);
   lookahead_->Advance();
-  const Expr paired_end = depths.end - (depths.size() & 1);
-  For({depths.begin, paired_end}, 2, [&](const Expr& depth) {
-    prefetching_step(depth);
-    prefetching_step(depth + 1);
-  });
-  If(Max(paired_end, depths.begin) < depths.end, [&] { step(paired_end); });
+  WalkInTwos(depths, prefetching_step);
 }
 
 }  // namespace jitattn

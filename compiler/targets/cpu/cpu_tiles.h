@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/targets/cpu/cpu_relay.h"
 #include "compiler/targets/cpu/lookahead.h"
 #include "compiler/tile/unit_tiles.h"
 
@@ -16,6 +17,7 @@ class CpuTiles : public tile::UnitTiles {
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
   // With one stage, packs each block into scratch for all the warps.
   std::unique_ptr<tile::Channel> Open(const tile::Stream& stream) override;
+  tile::SequentialRelay& relay() override { return relay_; }
 
  private:
   // Copies a block of at most `rows` x `columns` for products that sum as `sums` says, in Summed
@@ -29,6 +31,7 @@ class CpuTiles : public tile::UnitTiles {
   tile::Expr FirstRow() const;
 
   std::optional<Lookahead> lookahead_;  // That of the stream last opened.
+  CpuRelay relay_{blueprint(), [this](auto... terms) { return MultiplyAdd(terms...); }};
 };
 
 }  // namespace jitattn

@@ -94,6 +94,15 @@ void PairRows(const Matrix& from, const Matrix& to) {
   });
 }
 
+void WalkInTwos(const Range& depths, const std::function<void(const Expr&)>& step) {
+  const Expr paired_end = depths.end - (depths.size() & 1);
+  For({depths.begin, paired_end}, 2, [&](const Expr& depth) {
+    step(depth);
+    step(depth + 1);
+  });
+  If(Max(paired_end, depths.begin) < depths.end, [&] { step(paired_end); });
+}
+
 // Swaps the off-diagonal quarters of ever smaller squares.
 void Transpose(Registers& square) {
   const int n = square.size();

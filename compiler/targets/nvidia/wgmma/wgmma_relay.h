@@ -7,7 +7,7 @@ namespace jitattn::nvidia {
 
 // Consumers add from their registers. The usher does all the polling and the fences, which take as
 // long as a whole step, and two mbarriers keep it in step with them.
-class WgmmaRelay final : public tile::Relay {
+class WgmmaRelay final : public tile::PipelinedRelay {
  public:
   WgmmaRelay(const WgmmaPlan& plan, const WgmmaThread& thread, Products& products);
 

@@ -60,9 +60,9 @@ std::optional<std::string> WhyNotTheseSwitches(const Needs& needs, const WgmmaPl
   if (blueprint.split != 0 && needs.streams_left_side())
     return Format("it takes no split in {}", needs.operation);
   if (blueprint.split != 0 && blueprint.persistent != 0) return "persistent takes no split";
-  if (blueprint.relay != 0 && (blueprint.fused == 0 || plan.consumers != 2 ||
-                               (blueprint.block_k != 64 && blueprint.block_k != 128))) {
-    return "relay takes fused=1, warps=8, and bk=64 or bk=128";
+  if (blueprint.relay != 0 &&
+      (plan.consumers != 2 || (blueprint.block_k != 64 && blueprint.block_k != 128))) {
+    return "relay takes warps=8, and bk=64 or bk=128";
   }
   return std::nullopt;
 }

@@ -29,7 +29,7 @@ class WgmmaTiles final : public tile::PipelinedTiles {
   void Specialize(std::span<const Role> roles) override;
   tile::Expr Agree(const std::function<tile::Expr()>& choose) override;
   tile::Pipe& PipeFor(std::string_view name) override;
-  tile::Relay& relay() override { return relay_.value(); }
+  tile::PipelinedRelay& relay() override { return relay_.value(); }
   void TakeTurn() override;
   void PassTurn() override;
 
