@@ -125,6 +125,12 @@ class TileKind {
   // A product whose left side is weights, which are at most 1, comes out this many times too large.
   // It is a power of two that keeps small weights in a narrow dtype's range.
   virtual float weight_gain() const { return 1; }
+  // If not, the weights must come with that gain in them.
+  virtual bool applies_gain() const { return true; }
+  // How large a weight may be with `defer`. That much is safe in f16, and loses nothing in f32.
+  virtual float weight_headroom() const { return 256; }
+  // Whether its products wait for all the block's warps, so that none may skip a block of a stream.
+  virtual bool in_lockstep() const { return false; }
   // Whether it can spare a few registers to scale and shift a product in one multiply-add.
   virtual bool fuses_scale() const { return false; }
 
