@@ -2,7 +2,7 @@
 
 #include "compiler/operations.h"
 
-#include "compiler/targets/amd/mfma/mfma_plan.h"
+#include "compiler/targets/amd/matrix/matrix_plan.h"
 #include "support/integers.h"
 
 namespace jitattn {
@@ -27,17 +27,18 @@ std::vector<Blueprint> AmdModel::MatrixCandidates(const AttentionSignature& sign
                           .warps = warps,
                           .stages = 2,
                           .square = square};
-      const amd::MfmaPlan plan(chip_, NeedsOf(signature, blueprint), blueprint);
+      const amd::MatrixPlan plan(chip_, NeedsOf(signature, blueprint), blueprint);
       // Restoring subnormals takes registers that the longest blocks have none of to spare.
       if (plan.flushes() && block_k > 64) continue;
       if (plan.lds_bytes(2) > chip_.lds_bytes) blueprint.stages = 1;
       const int registers = plan.registers + (plan.flushes() ? kRegistersForSubnormals : 0);
       const int blocks =
-          chip_.Occupancy(warps * amd::kWaveLanes, registers, plan.lds_bytes(blueprint.stages));
+          chip_.Occupancy(warps * chip_.lanes(), registers, plan.lds_bytes(blueprint.stages));
       blueprint.waves =
           std::min(CeilDiv(std::max(blocks, 1) * warps, amd::kSimds), kMostUsefulWaves);
       // A lone wave keeps its sums in AGPRs, and pays to copy them.
-      if (plan.registers <= amd::RegistersFor(2)) blueprint.waves = std::max(blueprint.waves, 2);
+      if (plan.registers <= chip_.simd.RegistersFor(2))
+        blueprint.waves = std::max(blueprint.waves, 2);
       candidates.push_back(blueprint);
       if (std::exchange(blueprint.waves, 2) > 2) candidates.push_back(blueprint);
     }
@@ -66,7 +67,7 @@ std::vector<Blueprint> AmdModel::MatrixMatmuls(const MatmulSignature& signature)
                           .block_n = block_n,
                           .square = square,
                           .waves = 2};
-      if (2 * amd::MfmaPlan(chip_, NeedsOf(signature, blueprint), blueprint).stage_bytes >
+      if (2 * amd::MatrixPlan(chip_, NeedsOf(signature, blueprint), blueprint).stage_bytes >
           chip_.lds_bytes)
         blueprint.stages = 1;
       candidates.push_back(blueprint);
@@ -77,9 +78,9 @@ std::vector<Blueprint> AmdModel::MatrixMatmuls(const MatmulSignature& signature)
 
 GpuModel::Pipes AmdModel::MatrixPipes(const AttentionSignature& signature,
                                       const Blueprint& blueprint, int /*dims*/) const {
-  const amd::MfmaPlan plan(chip_, NeedsOf(signature, blueprint), blueprint);
+  const amd::MatrixPlan plan(chip_, NeedsOf(signature, blueprint), blueprint);
   const double row_bytes = 1.0 * plan.stage_bytes / blueprint.block_k;
-  const double lds_bytes_per_cycle = chip_.generation >= 4 ? 256 : 128;
+  const double lds_bytes_per_cycle = chip_.cdna >= 4 ? 256 : 128;
   // Vector instructions, of which a SIMD runs 16 lanes a cycle. Exponentials share that pipe.
   const double rescaling = blueprint.defer != 0 ? 0 : 0.5;
   const double per_block =
@@ -90,7 +91,7 @@ GpuModel::Pipes AmdModel::MatrixPipes(const AttentionSignature& signature,
   const double instructions = 6 + per_block / blueprint.block_k + staging + issuing;
   return {row_bytes / facts().matrix_flops,
           row_bytes * (1.0 / blueprint.warp_rows() + 2.0 / blueprint.block_q) / lds_bytes_per_cycle,
-          instructions / amd::kWaveLanes + 1.0 / facts().exps, blueprint.stages == 1 ? 1.3 : 1};
+          instructions / chip_.lanes() + 1.0 / facts().exps, blueprint.stages == 1 ? 1.3 : 1};
 }
 
 }  // namespace jitattn

@@ -1,6 +1,7 @@
 #include "compiler/targets/amd/amd_primitives.h"
 
 #include "compiler/targets/amd/gcn.h"
+#include "compiler/targets/amd/matrix/fragments.h"
 #include "compiler/targets/amd/packing.h"
 #include "compiler/targets/gpu/runtime_compiler.h"
 #include "compiler/tile/emitter.h"
@@ -17,7 +18,7 @@ AmdPrimitives::AmdPrimitives(const Chip& chip, const LaunchShape& shape)
       parameters_(
           Emitter::Current().Open({{Scalar::kPointer, 1, gcn::kConstantSpace}, tile::kI32})),
       thread_(gcn::Call("workitem.id.x", tile::kI32) % shape.threads),
-      warp_(shape.threads == kWaveLanes ? 0 : gcn::Uniform(thread_ / kWaveLanes)) {}
+      warp_(shape.threads == chip.lanes() ? 0 : gcn::Uniform(thread_ / chip.lanes())) {}
 
 Expr AmdPrimitives::ArgumentsAfresh() {
   return Emitter::Current().Assembly("", "=s,0", {Arguments().type()}, {Arguments()})[0];
@@ -94,15 +95,17 @@ std::vector<Expr> AmdPrimitives::ReadChunk(const Expr& address) {
 
 std::vector<Expr> AmdPrimitives::KeepMultiplying(std::vector<Expr> sums, const Factors& factors,
                                                  bool /*wide*/) {
-  const gcn::Mfma mfma(chip_, 32, DType::kF16, DType::kF16, gcn::kChunkWords);
+  const MatrixInstruction instruction =
+      Fragments(chip_, 32).Instruction(DType::kF16, DType::kF16, gcn::kChunkWords);
   // The sides change places, so that no instruction has the operands of the one before.
   const auto part = [&](size_t side, int word) {
-    return std::span(factors[side % 2]).subspan(word, mfma.words);
+    return std::span(factors[side % 2]).subspan(word, instruction.words);
   };
-  for (size_t i = 0; i < sums.size(); i += mfma.sums()) {
-    for (int word = 0; word < gcn::kChunkWords; word += mfma.words) {
-      mfma.Accumulate(std::span(sums).subspan(i, mfma.sums()), part(i / mfma.sums(), word),
-                      part(i / mfma.sums() + 1, word));
+  for (size_t i = 0; i < sums.size(); i += instruction.sums()) {
+    for (int word = 0; word < gcn::kChunkWords; word += instruction.words) {
+      instruction.Accumulate(std::span(sums).subspan(i, instruction.sums()),
+                             part(i / instruction.sums(), word),
+                             part(i / instruction.sums() + 1, word));
     }
   }
   return sums;

@@ -16,7 +16,7 @@ class AmdPrimitives final : public GpuPrimitives {
   tile::Expr ArgumentsAfresh() override;
   tile::Expr BlockIndex() override;
   tile::Expr WarpIndex() override { return warp_; }
-  tile::Expr LaneIndex() override { return thread_ % kWaveLanes; }
+  tile::Expr LaneIndex() override { return thread_ % chip_.lanes(); }
   tile::Expr ThreadIndex() override { return thread_; }
   void SyncBlock() override;
 

@@ -7,9 +7,9 @@
 #include "compiler/codegen/llvm_module.h"
 #include "compiler/targets/amd/amd_primitives.h"
 #include "compiler/targets/amd/hazards/wait_states.h"
+#include "compiler/targets/amd/lds/row_reader.h"
 #include "compiler/targets/amd/linker.h"
 #include "compiler/targets/amd/mfma/mfma_routine.h"
-#include "compiler/targets/amd/mfma/row_reader.h"
 #include "compiler/targets/gpu/main_loop.h"
 #include "compiler/targets/gpu/unit_routine.h"
 #include "support/error.h"
@@ -51,7 +51,7 @@ AmdTarget::AmdTarget(const Chip& chip) : chip_(chip) {
   const auto occupancy = [chip](int threads, int registers) {
     return chip.Occupancy(threads, registers, /*block_lds_bytes=*/0);
   };
-  routines_ = {MakeGpuUnitRoutine(kWaveLanes, occupancy), std::make_shared<MfmaRoutine>(chip)};
+  routines_ = {MakeGpuUnitRoutine(chip.lanes(), occupancy), std::make_shared<MfmaRoutine>(chip)};
 }
 
 int64_t AmdTarget::row_stride_limit() const { return kRowStrideLimit; }
@@ -109,7 +109,7 @@ Resources AmdTarget::Inspect(LlvmModule& module, const LaunchShape& shape) const
   const int64_t registers = Figure(assembly, "vgpr_count");  // AGPRs included.
   const int64_t agprs = Figure(assembly, "agpr_count");
   const int blocks = chip_.Occupancy(shape.threads, registers, shape.scratch_bytes);
-  const int waves = blocks * shape.threads / kWaveLanes;
+  const int waves = blocks * shape.threads / chip_.lanes();
   Resources resources = {
       {"threads", shape.threads},
       {"vgprs", registers - agprs},
@@ -122,7 +122,7 @@ Resources AmdTarget::Inspect(LlvmModule& module, const LaunchShape& shape) const
       {"lds_bytes_limit", chip_.lds_bytes},
       {"blocks_per_cu", blocks},
       {"waves_per_simd", waves / kSimds},
-      {"occupancy_percent", 100 * waves / (kSimds * kMostWavesPerSimd)},
+      {"occupancy_percent", 100 * waves / (kSimds * chip_.simd.most_waves)},
   };
   const Resources mix = InstructionMix(assembly);
   resources.insert(resources.end(), mix.begin(), mix.end());

@@ -17,7 +17,7 @@ class AmdTarget final : public GpuTarget {
   std::string architecture() const override { return name(); }
   Machine machine() const override { return {"amdgcn-amd-amdhsa", name(), ""}; }
   int64_t row_stride_limit() const override;
-  int warp_lanes() const override { return kWaveLanes; }
+  int warp_lanes() const override { return chip_.lanes(); }
   int shared_bytes() const override { return chip_.lds_bytes; }
   int ProbeDepth(bool wide) const override { return wide ? 0 : 16; }
 

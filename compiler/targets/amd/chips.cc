@@ -7,8 +7,9 @@
 namespace jitattn::amd {
 
 int Chip::Occupancy(int threads, int registers, int block_lds_bytes) const {
-  const int waves = std::min(kRegistersPerSimd / RoundUp(registers, 8), kMostWavesPerSimd) * kSimds;
-  return std::min(waves / CeilDiv(threads, kWaveLanes), lds_bytes / std::max(block_lds_bytes, 1));
+  const int waves = std::min(simd.registers / RoundUp(registers, simd.granule), simd.most_waves);
+  return std::min(waves * kSimds / CeilDiv(threads, lanes()),
+                  unit_lds_bytes / std::max(block_lds_bytes, 1));
 }
 
 const Chip* FindChip(std::string_view name) {

@@ -1,7 +1,5 @@
 #include "compiler/targets/amd/gcn.h"
 
-#include <algorithm>
-
 #include "compiler/tile/emitter.h"
 #include "support/text.h"
 
@@ -14,8 +12,6 @@ using tile::Scalar;
 void Run(std::string_view name, const std::vector<Expr>& operands = {}) {
   Emitter::Current().Intrinsic(Format("llvm.amdgcn.{}", name), {}, operands);
 }
-
-bool IsE5m2(DType dtype) { return Info(dtype).mantissa_bits == 2; }
 
 }  // namespace
 
@@ -74,37 +70,6 @@ Expr Buffer(const Expr& start, const Expr& bytes) {
 // The scalar offset stays zero, since the bounds check leaves it out.
 Registers LoadFromBuffer(const Expr& buffer, const Expr& offset, int words) {
   return Parted(Call("raw.ptr.buffer.load", {Scalar::kI32, words}, {buffer, offset, 0, 0}));
-}
-
-Mfma::Mfma(const Chip& chip, int side, DType left, DType right, int words_in_all)
-    : generation(chip.generation), square(side), a_dtype(left), b_dtype(right), words(2) {
-  const int widest = IsFp8(left) ? 8 : 4;
-  if (generation >= 4 && words_in_all % widest == 0) words = widest;
-}
-
-void Mfma::Accumulate(std::span<Expr> c, std::span<const Expr> a, std::span<const Expr> b) const {
-  const int depth = words * kWordBytes / SizeOf(a_dtype) * kWaveLanes / square;
-  const std::string shape = Format("f32.{0}x{0}x{1}", square, depth);
-  const auto format = [](DType dtype) { return IsE5m2(dtype) ? "bf8" : "fp8"; };
-  std::string name;
-  tile::Type type{Scalar::kI32, words};
-  std::vector<Expr> controls = {0, 0, 0};
-  if (!IsFp8(a_dtype)) {
-    const bool half = a_dtype == DType::kF16;
-    name = words == 2 ? Format("mfma.{}{}", shape, half ? "f16" : "bf16.1k")
-                      : Format("mfma.{}.{}", shape, half ? "f16" : "bf16");
-    type = {half ? Scalar::kF16 : words == 2 ? Scalar::kI16 : Scalar::kBF16, 2 * words};
-  } else if (words == 2) {
-    name = Format("mfma.{}.{}.{}", shape, format(a_dtype), format(b_dtype));
-    type = tile::kI64;
-  } else {
-    // With scales of zero, LLVM picks the form that has none.
-    name = Format("mfma.scale.{}.f8f6f4", shape);
-    controls = {IsE5m2(a_dtype) ? 1 : 0, IsE5m2(b_dtype) ? 1 : 0, 0, 0, 0, 0};
-  }
-  std::vector<Expr> operands = {Bitcast(Joined(a), type), Bitcast(Joined(b), type), Joined(c)};
-  operands.insert(operands.end(), controls.begin(), controls.end());
-  std::ranges::copy(Parted(Call(name, {Scalar::kF32, sums()}, operands)), c.begin());
 }
 
 void ScheduleNext(Unit unit, int count, int id) {

@@ -43,22 +43,6 @@ void StoreLds(const Expr& address, std::span<const Expr> words);
 Expr Buffer(const Expr& start, const Expr& bytes);
 Registers LoadFromBuffer(const Expr& buffer, const Expr& offset, int words);
 
-// One matrix instruction: c (square x square, f32) += a b.
-struct Mfma {
-  // The deepest that the chip has, of those whose operands' words divide `words_in_all`.
-  Mfma(const Chip& chip, int side, DType left, DType right, int words_in_all);
-
-  int sums() const { return square * square / kWaveLanes; }
-  // `a` and `b` have `words` each.
-  void Accumulate(std::span<Expr> c, std::span<const Expr> a, std::span<const Expr> b) const;
-
-  int generation;
-  int square;
-  DType a_dtype;
-  DType b_dtype;
-  int words;
-};
-
 enum class Unit { kMatrix = 0x8, kLdsRead = 0x100 };
 // Asks the scheduler to put `count` such instructions next, among those asked for with this `id`.
 void ScheduleNext(Unit unit, int count, int id);

@@ -15,7 +15,7 @@ const char* FormatName(const Chip& chip, DType dtype) { return dtype == chip.e4m
 Expr UnpackNativePair(const Chip& chip, const Expr& word, DType dtype, bool upper) {
   constexpr tile::Type kPair{Scalar::kF32, 2};
   const char* format = FormatName(chip, dtype);
-  if (chip.generation < 4) {
+  if (chip.cdna < 4) {
     return gcn::Call(Format("cvt.pk.f32.{}", format), kPair, {word, tile::Bool(upper)});
   }
   return gcn::Call(Format("cvt.scalef32.pk.f32.{}", format), kPair,
@@ -33,7 +33,7 @@ Expr PackNativeFp8(const Chip& chip, std::span<const Expr> values, DType dtype, 
   Expr word = Bitcast(values[0], tile::kI32);
   for (const int i : {0, 2}) {
     const Expr upper = tile::Bool(i == 2);
-    if (chip.generation < 4) {
+    if (chip.cdna < 4) {
       word = gcn::Call(Format("cvt.pk.{}.f32", format), tile::kI32,
                        {clamped(i), clamped(i + 1), word, upper});
     } else {
@@ -49,7 +49,7 @@ Expr PackNativeFp8(const Chip& chip, std::span<const Expr> values, DType dtype, 
 Expr PackWord(const Chip& chip, std::span<const Expr> values, DType dtype, Values kind) {
   if (dtype == DType::kF32) return Bitcast(values[0], tile::kI32);
   if (chip.IsNativeFp8(dtype)) return PackNativeFp8(chip, values, dtype, kind);
-  if (dtype == DType::kF16 || (dtype == DType::kBF16 && chip.generation >= 4)) {
+  if (dtype == DType::kF16 || (dtype == DType::kBF16 && chip.cdna >= 4)) {
     return Bitcast(Cast(gcn::Joined(values), dtype == DType::kF16 ? Scalar::kF16 : Scalar::kBF16),
                    tile::kI32);
   }

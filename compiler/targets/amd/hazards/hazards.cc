@@ -16,7 +16,7 @@ std::optional<int> PassesOf(const Chip& chip, std::string_view opcode) {
   const auto is = [&](std::string_view shape) {
     return opcode.substr(opcode.find_first_of("0123456789")).starts_with(shape);
   };
-  const int slowness = chip.generation == 2 ? 2 : 1;
+  const int slowness = chip.cdna == 2 ? 2 : 1;
   if (is("32_16x16x128")) return 8;
   if (is("32_32x32x64")) return 16;
   if (!opcode.starts_with("v_mfma_f32")) return std::nullopt;
@@ -54,7 +54,7 @@ class Pair {
   }
 
  private:
-  bool since_cdna3() const { return chip_.generation >= 3; }
+  bool since_cdna3() const { return chip_.cdna >= 3; }
   bool swaps_lanes() const { return second_.opcode.starts_with("v_permlane"); }
 
   void Row(bool applies, int wait_states, std::string_view name) {
@@ -138,7 +138,7 @@ class Pair {
     if (!uses_result && !overwrites_addend) return;
     const std::optional<int> known = PassesOf(chip_, first_.opcode);
     const int passes = known.value_or(kMostPasses);
-    const int written = passes + (chip_.generation >= 4 ? 4 : 3);
+    const int written = passes + (chip_.cdna >= 4 ? 4 : 3);
     if (second_.unit != Unit::kMatrix) {
       Row(uses_result, written, "an MFMA's result is used");
       // LLVM allows passes - 1 on every chip, but section 7.2 of the CDNA2 guide asks for more.
@@ -149,7 +149,7 @@ class Pair {
     const std::optional<int> next = PassesOf(chip_, second_.opcode);
     const bool forwarded = known && known == next && second_.operands[kAddend] == result;
     Row(IsFactor(result) || (!next && uses_result), written, "an MFMA multiplies an MFMA's result");
-    Row(second_.Reads(result) && !forwarded, known ? passes + chip_.generation - 2 : written,
+    Row(second_.Reads(result) && !forwarded, known ? passes + chip_.cdna - 2 : written,
         "an MFMA adds to a part of an MFMA's result");
   }
 

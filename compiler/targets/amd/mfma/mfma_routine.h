@@ -1,28 +1,18 @@
 #pragma once
 
-#include "compiler/contract/routine.h"
-#include "compiler/targets/amd/chips.h"
+#include "compiler/targets/amd/matrix/matrix_routine.h"
 
 namespace jitattn::amd {
 
-class MfmaRoutine final : public Routine {
+class MfmaRoutine final : public MatrixRoutine {
  public:
-  explicit MfmaRoutine(const Chip& chip) : chip_(chip) {}
+  using MatrixRoutine::MatrixRoutine;
 
   RoutineId id() const override { return RoutineId::kMfma; }
-  std::vector<Knob> knobs() const override {
-    return {&Blueprint::pack,   &Blueprint::split, &Blueprint::defer,
-            &Blueprint::square, &Blueprint::waves, &Blueprint::queue};
-  }
-
-  std::optional<std::string> WhyIllegal(const Needs& needs,
-                                        const Blueprint& blueprint) const override;
-  LaunchShape Fit(const Needs& needs, const Blueprint& blueprint) const override;
-  std::unique_ptr<tile::TileKind> MakeTiles(const Needs& needs,
-                                            const Blueprint& blueprint) const override;
 
  private:
-  Chip chip_;
+  std::optional<std::string> WhyNoInstruction(const Needs& needs,
+                                              const Blueprint& blueprint) const override;
 };
 
 }  // namespace jitattn::amd

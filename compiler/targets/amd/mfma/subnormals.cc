@@ -55,8 +55,8 @@ Expr SubnormalWatch::SawAny() const {
   return tile::Primitives::Current().AnyLane(is_subnormal(0) | is_subnormal(1));
 }
 
-void AddPartialProduct(const gcn::Mfma& mfma, std::span<Expr> c, std::span<const Expr> a, Part of_a,
-                       std::span<const Expr> b, Part of_b) {
+void AddPartialProduct(const MatrixInstruction& mfma, std::span<Expr> c, std::span<const Expr> a,
+                       Part of_a, std::span<const Expr> b, Part of_b) {
   Registers sums(c.size(), 0.0F);
   for (size_t word = 0; word < a.size(); word += mfma.words) {
     const Registers left = PartOf(a.subspan(word, mfma.words), of_a);

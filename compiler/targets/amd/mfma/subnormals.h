@@ -3,7 +3,7 @@
 // A wave adds it only where one of its lanes has seen such an element.
 #pragma once
 
-#include "compiler/targets/amd/gcn.h"
+#include "compiler/targets/amd/matrix/matrix_instruction.h"
 
 namespace jitattn::amd {
 
@@ -24,7 +24,7 @@ enum class Part { kNormal, kSubnormal };
 
 // Adds to `c` the product of one part of `a` with one part of `b`, which are as deep as each other.
 // Where that product is zero, `c` keeps its bits, so no row depends on what its neighbours hold.
-void AddPartialProduct(const gcn::Mfma& mfma, std::span<tile::Expr> c,
+void AddPartialProduct(const MatrixInstruction& mfma, std::span<tile::Expr> c,
                        std::span<const tile::Expr> a, Part of_a, std::span<const tile::Expr> b,
                        Part of_b);
 

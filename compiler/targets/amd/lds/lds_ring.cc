@@ -1,11 +1,11 @@
-#include "compiler/targets/amd/mfma/lds_ring.h"
+#include "compiler/targets/amd/lds/lds_ring.h"
 
 namespace jitattn::amd {
 
 using tile::Expr;
 using tile::Matrix;
 
-LdsRing::LdsRing(tile::Stream stream, const MfmaPlan& plan, const Team& team)
+LdsRing::LdsRing(tile::Stream stream, const MatrixPlan& plan, const Team& team)
     : stream_(std::move(stream)), plan_(plan), team_(team), next_(0) {
   int offset = 0;
   for (const int source : {0, 1}) {

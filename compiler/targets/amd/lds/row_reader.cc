@@ -1,4 +1,4 @@
-#include "compiler/targets/amd/mfma/row_reader.h"
+#include "compiler/targets/amd/lds/row_reader.h"
 
 #include "compiler/tile/convert.h"
 

@@ -1,6 +1,6 @@
-#include "compiler/targets/amd/mfma/mfma_tiles.h"
+#include "compiler/targets/amd/matrix/matrix_tiles.h"
 
-#include "compiler/targets/amd/mfma/lds_ring.h"
+#include "compiler/targets/amd/lds/lds_ring.h"
 #include "compiler/targets/amd/packing.h"
 #include "support/integers.h"
 
@@ -51,9 +51,9 @@ void ChangeIf(const Expr& condition, Registers& registers, const std::function<v
 
 }  // namespace
 
-Layout MfmaTiles::ProductLayout(Axis axis, int extent) const {
+Layout MatrixTiles::ProductLayout(Axis axis, int extent) const {
   const Blueprint& blueprint = plan_.blueprint;
-  const int run = axis == Axis::kColumn ? MfmaPlan::kColumnRun : plan_.run;
+  const int run = axis == Axis::kColumn ? MatrixPlan::kColumnRun : plan_.run;
   const int round = plan_.groups * run;
   return {.registers = {{axis, run, 1},
                         {axis,
@@ -67,7 +67,7 @@ Layout MfmaTiles::ProductLayout(Axis axis, int extent) const {
           .warps = {{Axis::kRow, blueprint.warps, blueprint.warp_rows()}}};
 }
 
-Tile MfmaTiles::LoadOperand(const Matrix& matrix) {
+Tile MatrixTiles::LoadOperand(const Matrix& matrix) {
   Layout layout = ProductLayout(matrix.column_axis, plan_.depth);
   const RowReader reader(matrix, /*near=*/false);
   Registers words;
@@ -76,12 +76,12 @@ Tile MfmaTiles::LoadOperand(const Matrix& matrix) {
         Repack(plan_.chip, reader.Read(row, column, plan_.run), matrix.dtype, plan_.held_dtype);
     words.insert(words.end(), run.begin(), run.end());
   });
-  layout.registers[0].size = gcn::kChunkWords;
-  return {layout, words};
+  layout.registers[0].size = plan_.fragments.words();
+  return {layout, plan_.fragments.AsOperand(words)};
 }
 
-void MfmaTiles::Store(const Tile& tile, const Matrix& matrix) {
-  constexpr int kRun = MfmaPlan::kColumnRun;
+void MatrixTiles::Store(const Tile& tile, const Matrix& matrix) {
+  constexpr int kRun = MatrixPlan::kColumnRun;
   const bool whole_runs =
       matrix.width > 0 ? plan_.aligned : matrix.columns.end.known().value_or(1) % kRun == 0;
   if (!tile.layout().Has(matrix.column_axis) || !matrix.contiguous_rows() ||
@@ -98,26 +98,28 @@ void MfmaTiles::Store(const Tile& tile, const Matrix& matrix) {
   });
 }
 
-std::unique_ptr<tile::Channel> MfmaTiles::Open(const tile::Stream& stream) {
+std::unique_ptr<tile::Channel> MatrixTiles::Open(const tile::Stream& stream) {
   return std::make_unique<LdsRing>(stream, plan_, block_);
 }
 
-void MfmaTiles::Settle() { gcn::SyncBlock(); }
+void MatrixTiles::Settle() { gcn::SyncBlock(); }
 
-tile::PendingTile MfmaTiles::Mma(const Tile& left, const Matrix& right,
-                                 const std::optional<Tile>& addend) {
+tile::PendingTile MatrixTiles::Mma(const Tile& left, const Matrix& right,
+                                   const std::optional<Tile>& addend) {
   const bool weights = left.layout().Has(right.row_axis);
   const LdsImage image(plan_, /*transposed=*/weights);
   const Layout layout = ProductLayout(weights ? right.column_axis : right.row_axis, image.slots());
-  const Registers b =
-      weights ? Pack(plan_.chip, (left * weight_gain()).At(), plan_.weights(), Values::kTame)
-              : left.At();
+  const Registers b = weights
+                          ? plan_.fragments.AsOperand(Pack(plan_.chip, (left * weight_gain()).At(),
+                                                           plan_.weights(), Values::kTame))
+                          : left.At();
   Registers c = addend ? addend->At() : Registers(layout.RegisterCount(), 0.0F);
   MultiplyImage(image, right.data + (weights ? plan_.ImageBytes(plan_.depth) : 0), b, c, weights);
   return Tile(layout, c);
 }
 
-tile::PendingTile MfmaTiles::Product(const Matrix& left, const Matrix& right, const Tile& addend) {
+tile::PendingTile MatrixTiles::Product(const Matrix& left, const Matrix& right,
+                                       const Tile& addend) {
   const Blueprint& blueprint = plan_.blueprint;
   const LdsImage rows(plan_, left);
   const Expr mine =
@@ -134,42 +136,45 @@ tile::PendingTile MfmaTiles::Product(const Matrix& left, const Matrix& right, co
   return Tile(addend.layout(), c);
 }
 
-void MfmaTiles::MultiplyImage(const LdsImage& image, const Expr& start, const Registers& b,
-                              Registers& c, bool weights) const {
+void MatrixTiles::MultiplyImage(const LdsImage& image, const Expr& start, const Registers& b,
+                                Registers& c, bool weights) const {
   const int side = plan_.blueprint.square;
   const int strips = plan_.blueprint.warp_rows() / side;
   const int squares = image.slots() / side;
-  const int depth = image.chunks() / plan_.groups * gcn::kChunkWords;  // In a lane's words.
-  const gcn::Mfma mfma(plan_.chip, side, weights ? plan_.transposed_dtype : plan_.plain_dtype,
-                       weights ? plan_.weights() : plan_.held_dtype, depth);
-  const int step = std::max(mfma.words, gcn::kChunkWords);
+  const int round = plan_.fragments.words();
+  const int depth = image.chunks() / plan_.groups * round;  // In a lane's words.
+  const MatrixInstruction instruction =
+      plan_.fragments.Instruction(weights ? plan_.transposed_dtype : plan_.plain_dtype,
+                                  weights ? plan_.weights() : plan_.held_dtype, depth);
+  const int step = std::max(instruction.words, round);
   std::vector<SubnormalWatch> watches;
   if (plan_.flushes()) watches.assign(squares, SubnormalWatch());
   for (int k = 0; k < depth; k += step) {
     for (int n = 0; n < squares; ++n) {
       Registers a;
-      for (int word = k; word < k + step; word += gcn::kChunkWords) {
-        const Registers chunk = image.Read(start, n * side, word / gcn::kChunkWords * plan_.groups);
+      for (int word = k; word < k + step; word += round) {
+        const Registers chunk = image.Read(start, n * side, word / round * plan_.groups);
         a.insert(a.end(), chunk.begin(), chunk.end());
       }
       if (plan_.flushes()) watches[n].See(a);
       for (int m = 0; m < strips; ++m) {
-        for (int word = 0; word < step; word += mfma.words) {
-          mfma.Accumulate(std::span(c).subspan((m * squares + n) * mfma.sums(), mfma.sums()),
-                          std::span(a).subspan(word, mfma.words),
-                          std::span(b).subspan(m * depth + k + word, mfma.words));
+        for (int word = 0; word < step; word += instruction.words) {
+          instruction.Accumulate(
+              std::span(c).subspan((m * squares + n) * instruction.sums, instruction.sums),
+              std::span(a).subspan(word, instruction.words),
+              std::span(b).subspan(m * depth + k + word, instruction.words));
         }
       }
     }
   }
-  InterleaveReads(squares * depth / gcn::kChunkWords, strips * squares * depth / mfma.words,
+  InterleaveReads(squares * depth / gcn::kChunkWords, strips * squares * depth / instruction.words,
                   weights ? 1 : 0);
-  if (plan_.flushes()) RestoreFlushed(mfma, image, start, watches, b, c, weights);
+  if (plan_.flushes()) RestoreFlushed(instruction, image, start, watches, b, c, weights);
 }
 
-void MfmaTiles::RestoreFlushed(const gcn::Mfma& mfma, const LdsImage& image, const Expr& start,
-                               const std::vector<SubnormalWatch>& squares, const Registers& b,
-                               Registers& c, bool weights) const {
+void MatrixTiles::RestoreFlushed(const MatrixInstruction& mfma, const LdsImage& image,
+                                 const Expr& start, const std::vector<SubnormalWatch>& squares,
+                                 const Registers& b, Registers& c, bool weights) const {
   const size_t strips = plan_.blueprint.warp_rows() / mfma.square;
   const size_t depth = b.size() / strips;
   const auto strip = [&](size_t m) { return std::span(b).subspan(m * depth, depth); };
@@ -183,7 +188,7 @@ void MfmaTiles::RestoreFlushed(const gcn::Mfma& mfma, const LdsImage& image, con
     return a;
   };
   const auto add = [&](size_t m, size_t n, const Registers& a, Part of_a, Part of_b) {
-    const auto sums = std::span(c).subspan((m * squares.size() + n) * mfma.sums(), mfma.sums());
+    const auto sums = std::span(c).subspan((m * squares.size() + n) * mfma.sums, mfma.sums);
     AddPartialProduct(mfma, sums, a, of_a, strip(m), of_b);
   };
   // All before the first branch, or LLVM would keep the words and watch them after it.

@@ -1,17 +1,17 @@
 #pragma once
 
-#include "compiler/targets/amd/mfma/lds_image.h"
+#include "compiler/targets/amd/lds/lds_image.h"
 #include "compiler/targets/amd/mfma/subnormals.h"
 #include "compiler/targets/gpu/gpu_primitives.h"
 #include "compiler/tile/tile_kind.h"
 
 namespace jitattn::amd {
 
-// Tiles held as the results of MFMA instructions. A lane holds runs of one row's elements, so held
-// operands and results move straight between registers and memory.
-class MfmaTiles final : public tile::SequentialTiles {
+// Tiles held as the results of matrix instructions. A lane holds runs of one row's elements, so
+// held operands and results move straight between registers and memory.
+class MatrixTiles final : public tile::SequentialTiles {
  public:
-  MfmaTiles(const MfmaPlan& plan, const Team& block) : plan_(plan), block_(block) {}
+  MatrixTiles(const MatrixPlan& plan, const Team& block) : plan_(plan), block_(block) {}
 
   tile::Layout ProductLayout(tile::Axis axis, int extent) const override;
   bool pads_blocks() const override { return true; }
@@ -32,11 +32,11 @@ class MfmaTiles final : public tile::SequentialTiles {
   void MultiplyImage(const LdsImage& image, const tile::Expr& start, const tile::Registers& b,
                      tile::Registers& c, bool weights) const;
   // Adds what that product lost to subnormal elements, which each square's watch has looked for.
-  void RestoreFlushed(const gcn::Mfma& mfma, const LdsImage& image, const tile::Expr& start,
+  void RestoreFlushed(const MatrixInstruction& mfma, const LdsImage& image, const tile::Expr& start,
                       const std::vector<SubnormalWatch>& squares, const tile::Registers& b,
                       tile::Registers& c, bool weights) const;
 
-  const MfmaPlan plan_;
+  const MatrixPlan plan_;
   const Team block_;
 };
 

@@ -1,4 +1,4 @@
-#include "compiler/targets/amd/mfma/lds_image.h"
+#include "compiler/targets/amd/lds/lds_image.h"
 
 #include <numeric>
 
@@ -40,7 +40,7 @@ Registers TransposeSquare(const Registers& rows) {
 
 }  // namespace
 
-LdsImage::LdsImage(const MfmaPlan& plan, bool transposed)
+LdsImage::LdsImage(const MatrixPlan& plan, bool transposed)
     : plan_(plan),
       transposed_(transposed),
       dtype_(transposed ? plan.transposed_dtype : plan.plain_dtype),
@@ -48,7 +48,7 @@ LdsImage::LdsImage(const MfmaPlan& plan, bool transposed)
       chunks_((transposed ? plan.blueprint.block_k : plan.depth) / plan.run),
       panel_(std::gcd(chunks_, kChunksInALine)) {}
 
-LdsImage::LdsImage(const MfmaPlan& plan, const tile::Matrix& factor)
+LdsImage::LdsImage(const MatrixPlan& plan, const tile::Matrix& factor)
     : plan_(plan),
       transposed_(!factor.staged_transposed()),
       dealt_(factor.column_axis != tile::Axis::kRow),
@@ -59,15 +59,18 @@ LdsImage::LdsImage(const MfmaPlan& plan, const tile::Matrix& factor)
 
 Expr LdsImage::SlotOf(const Expr& element) const {
   if (!dealt_) return element;
-  const int run = transposed_ ? MfmaPlan::kColumnRun : plan_.run;
+  const int run = transposed_ ? MatrixPlan::kColumnRun : plan_.run;
   const int round = run * plan_.groups;
-  return element / round * round + element % run / 4 * (4 * plan_.groups) +
-         element % round / run * 4 + element % 4;
+  const int rows = plan_.fragments.adjacent_rows;
+  return element / round * round + element % run / rows * (rows * plan_.groups) +
+         element % round / run * rows + element % rows;
 }
 
 Expr LdsImage::Offset(const Expr& slot, const Expr& chunk, int slots_on, int chunks_on) const {
+  // The bits in which the slots of neighbouring squares do not differ already.
+  const int free_bits = dealt_ && plan_.fragments.adjacent_rows == 1 ? 2 : 1;
   const Expr swizzle = transposed_
-                           ? (slot + slots_on % 32) / 8 % 4
+                           ? (slot + slots_on % 32) / 8 % 4 * free_bits
                            : (chunk + chunks_on % panel_) % panel_ * (kChunksInALine / panel_);
   return (chunk * slots_ + (slot ^ swizzle)) * kChunkBytes;
 }
@@ -75,8 +78,15 @@ Expr LdsImage::Offset(const Expr& slot, const Expr& chunk, int slots_on, int chu
 Registers LdsImage::Read(const Expr& start, int slot, int chunk) const {
   const Expr lane = tile::Primitives::Current().LaneIndex();
   const int square = plan_.blueprint.square;
-  return gcn::LoadLdsChunk(start + Offset(lane % square, lane / square, slot, chunk) +
-                           (chunk * slots_ + slot) * kChunkBytes);
+  const auto read = [&](const Expr& group, int first) {
+    return gcn::LoadLdsChunk(start + Offset(lane % square, group, slot, first) +
+                             (first * slots_ + slot) * kChunkBytes);
+  };
+  if (!plan_.fragments.repeated) return read(lane / square, chunk);
+  Registers words;
+  for (int group = 0; group < plan_.groups; ++group)
+    std::ranges::copy(read(0, chunk + group), std::back_inserter(words));
+  return words;
 }
 
 int LdsImage::pieces() const {
@@ -96,9 +106,10 @@ LdsImage::Piece LdsImage::PieceAt(const Expr& index) const {
 }
 
 int LdsImage::RowsOfAWave() const {
-  if (!transposed_) return kWaveLanes / panel_;
+  const int lanes = plan_.chip.lanes();
+  if (!transposed_) return lanes / panel_;
   const int pieces_in_a_run = plan_.run * slots_ / (kSquare * kSquare);
-  return kWaveLanes % pieces_in_a_run == 0 ? kWaveLanes / pieces_in_a_run * plan_.run : 0;
+  return lanes % pieces_in_a_run == 0 ? lanes / pieces_in_a_run * plan_.run : 0;
 }
 
 // Each lane finds where one row of a mapped block lies, for the others to ask. A wave finds only
@@ -106,25 +117,25 @@ int LdsImage::RowsOfAWave() const {
 tile::Matrix LdsImage::LookedUp(tile::Matrix block, const Team& team) const {
   if (!block.mapped()) return block;
   GpuPrimitives& target = GpuPrimitives::Current();
+  const int lanes = plan_.chip.lanes();
   const int rows = plan_.blueprint.block_k;
   const int turn = RowsOfAWave();
-  const bool shared_out = turn == LdsImage(plan_, !transposed_).RowsOfAWave() &&
-                          rows % (turn * team.size / kWaveLanes) == 0;
+  const bool shared_out =
+      turn == LdsImage(plan_, !transposed_).RowsOfAWave() && rows % (turn * team.size / lanes) == 0;
   const int run = shared_out ? turn : rows;
-  const int waves = shared_out ? team.size / kWaveLanes : 1;
-  const Expr wave = team.member / kWaveLanes % waves;
+  const int waves = shared_out ? team.size / lanes : 1;
+  const Expr wave = team.member / lanes % waves;
   Registers offsets;
-  for (int first = 0; first < rows / waves; first += kWaveLanes) {
+  for (int first = 0; first < rows / waves; first += lanes) {
     const Expr rank = (target.LaneIndex() + first) % (rows / waves);
     offsets.push_back(block.RowOffset((rank / run * waves + wave) * run + rank % run));
   }
   block.place.row = 0;
-  block.row_offset = [offsets, run, waves, &target](const Expr& row) {
+  block.row_offset = [offsets, run, waves, lanes, &target](const Expr& row) {
     const Expr rank = waves == 1 ? row : row / (run * waves) * run + row % run;
-    Expr offset = target.FromLane(offsets[0], rank % kWaveLanes);
+    Expr offset = target.FromLane(offsets[0], rank % lanes);
     for (int i = 1; i < std::ssize(offsets); ++i) {
-      offset =
-          Select(rank >= i * kWaveLanes, target.FromLane(offsets[i], rank % kWaveLanes), offset);
+      offset = Select(rank >= i * lanes, target.FromLane(offsets[i], rank % lanes), offset);
     }
     return offset;
   };
@@ -154,8 +165,9 @@ void LdsImage::StorePiece(const Piece& piece, const Registers& words, const Expr
   const size_t each = columns.size() / kSquare;
   const Expr within = piece.row % plan_.run * SizeOf(dtype_);
   for (int i = 0; i < kSquare; ++i) {
-    gcn::StoreLds(start + (Offset(SlotOf(piece.column) + i, piece.row / plan_.run) + within),
-                  std::span(columns).subspan(i * each, each));
+    gcn::StoreLds(
+        start + (Offset(SlotOf(piece.column) + SlotOf(i), piece.row / plan_.run) + within),
+        std::span(columns).subspan(i * each, each));
   }
 }
 

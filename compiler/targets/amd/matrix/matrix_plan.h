@@ -1,24 +1,24 @@
 #pragma once
 
 #include "compiler/contract/needs.h"
-#include "compiler/targets/amd/chips.h"
+#include "compiler/targets/amd/matrix/fragments.h"
 
 namespace jitattn::amd {
 
-// How the mfma routine shares out a compute unit.
+// How a matrix routine shares out a unit.
 //
 // Products are transposed: a stream is the instruction's left side, and the block's rows lie along
 // the lanes of its right side and its result. So one product's result is already where the next
 // wants it. The lanes that share a row form `groups` groups, and each holds runs of the other axis
 // in turn. A left side that is streamed comes through LDS too.
-struct MfmaPlan {
-  MfmaPlan(const Chip& on, const Needs& needs, const Blueprint& choices);
+struct MatrixPlan {
+  MatrixPlan(const Chip& on, const Needs& needs, const Blueprint& choices);
 
   // Of the left side of a product that sums over a stream's rows.
   DType weights() const { return fp8 ? chip.e4m3 : transposed_dtype; }
   float weight_gain() const;
   // Whether products take subnormal f16 elements as zero.
-  bool flushes() const { return chip.generation == 2 && weights() == DType::kF16; }
+  bool flushes() const { return chip.cdna == 2 && weights() == DType::kF16; }
   // In LDS, of one block of a stream that is so wide.
   int ImageBytes(int columns) const;
 
@@ -28,6 +28,7 @@ struct MfmaPlan {
 
   Chip chip;
   Blueprint blueprint;
+  Fragments fragments;
   bool aligned;
   bool streams_left_side;
   bool fp8;

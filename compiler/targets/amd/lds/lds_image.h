@@ -4,25 +4,25 @@
 // slot is a row of the instruction: a row of the stream, or a column if it is stored transposed. A
 // wave reads adjacent slots, and an XOR of the slot's low bits spreads the writes over the banks.
 //
-// The hardware gives each group of lanes four rows of the result at a time. Slots are dealt so that
-// a group gets whole runs instead. With two groups and runs of 8:
+// The hardware gives each group of lanes a few rows of the result at a time. Slots are dealt so
+// that a group gets whole runs instead. With two groups, four rows and runs of 8:
 //
 //   slots      0-3   4-7    8-11   12-15
 //   group      0     1      0      1
 //   elements   0-3   8-11   4-7    12-15
 #pragma once
 
-#include "compiler/targets/amd/mfma/mfma_plan.h"
-#include "compiler/targets/amd/mfma/row_reader.h"
+#include "compiler/targets/amd/lds/row_reader.h"
+#include "compiler/targets/amd/matrix/matrix_plan.h"
 #include "compiler/targets/gpu/stored_rows.h"
 
 namespace jitattn::amd {
 
 class LdsImage {
  public:
-  LdsImage(const MfmaPlan& plan, bool transposed);
+  LdsImage(const MatrixPlan& plan, bool transposed);
   // For a product of two streams. The slots of its left side are the block's rows, in order.
-  LdsImage(const MfmaPlan& plan, const tile::Matrix& factor);
+  LdsImage(const MatrixPlan& plan, const tile::Matrix& factor);
 
   int slots() const { return slots_; }
   int chunks() const { return chunks_; }
@@ -37,7 +37,7 @@ class LdsImage {
   // In place of those two, for a block that is in LDS already.
   void Decode(const StoredRows& from, const tile::Expr& start, const Team& team) const;
 
-  // This lane's chunk of an operand whose first slot and chunk are these.
+  // This lane's Fragments::words() of an operand whose first slot and chunk are these.
   tile::Registers Read(const tile::Expr& start, int slot, int chunk) const;
 
  private:
@@ -58,7 +58,7 @@ class LdsImage {
   tile::Expr Offset(const tile::Expr& slot, const tile::Expr& chunk, int slots_on = 0,
                     int chunks_on = 0) const;
 
-  const MfmaPlan& plan_;
+  const MatrixPlan& plan_;
   bool transposed_;
   bool dealt_ = true;
   DType dtype_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/targets/amd/mfma/lds_image.h"
+#include "compiler/targets/amd/lds/lds_image.h"
 #include "compiler/tile/tile_kind.h"
 
 namespace jitattn::amd {
@@ -14,7 +14,7 @@ namespace jitattn::amd {
 class LdsRing final : public tile::Channel {
  public:
   // Starts fetching the first blocks.
-  LdsRing(tile::Stream stream, const MfmaPlan& plan, const Team& team);
+  LdsRing(tile::Stream stream, const MatrixPlan& plan, const Team& team);
 
   // Each matrix's `data` is where its plain LdsImage would be. A transposed one comes after that.
   std::vector<tile::Matrix> Acquire(const tile::Expr& first_row) override;
@@ -36,7 +36,7 @@ class LdsRing final : public tile::Channel {
                     const std::function<void(const StoredRows::Piece&, int)>& visit) const;
 
   tile::Stream stream_;
-  const MfmaPlan& plan_;
+  const MatrixPlan& plan_;
   Team team_;
   std::vector<Copy> copies_;
   std::array<int, 2> starts_{};
