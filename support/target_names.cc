@@ -17,7 +17,8 @@ struct GpuTarget {
   std::string_view products;
 };
 
-// From NVIDIA's table of compute capabilities, and ROCm's of GPU specifications.
+// From NVIDIA's table of compute capabilities, ROCm's of GPU specifications, and LLVM's of AMD's
+// processors.
 constexpr auto kGpuTargets = std::to_array<GpuTarget>({
     {"sm_80", "a100 a30 a800"},
     {"sm_86", "a2 a10 a10g a16 a40 rtx3060 rtx3070 rtx3080 rtx3090 rtxa4000 rtxa5000 rtxa6000"},
@@ -28,13 +29,23 @@ constexpr auto kGpuTargets = std::to_array<GpuTarget>({
     {"gfx90a", "mi210 mi250 mi250x"},
     {"gfx942", "mi300a mi300x mi325x"},
     {"gfx950", "mi350x mi355x"},
+    {"gfx1100", "rx7900xtx rx7900xt rx7900gre w7900 w7800"},
+    {"gfx1101", "rx7800xt rx7700xt rx7700 w7700 v710"},
+    {"gfx1102", "rx7600 rx7600xt w7600 w7500"},
+    {"gfx1103", "780m 760m 740m"},
+    {"gfx1150", "890m 880m"},
+    {"gfx1151", "8060s 8050s 8040s strixhalo"},
+    {"gfx1152", "860m"},
+    {"gfx1153", ""},
+    {"gfx1200", "rx9060 rx9060xt"},
+    {"gfx1201", "rx9070 rx9070xt rx9070gre r9700 r9600d"},
 });
 
 // Brands, boards, memories and editions, none of which changes the instruction set.
 bool IsIncidental(std::string_view word) {
   constexpr auto kWords = std::to_array<std::string_view>(
       {"nvidia", "amd", "geforce", "instinct", "pcie", "nvl", "oam", "ti", "super", "blackwell",
-       "server", "workstation", "edition", "generation"});
+       "server", "workstation", "edition", "generation", "radeon", "graphics", "dual", "slot"});
   return std::ranges::count(kWords, word) > 0 || word.starts_with("sxm") ||
          word.starts_with("hbm") ||
          (word.ends_with("gb") && ParseInteger(word.substr(0, word.size() - 2)));
@@ -44,7 +55,9 @@ std::string Essence(std::string_view name) {
   const std::string lower = absl::AsciiStrToLower(name);
   std::string essence;
   for (const std::string_view word : absl::StrSplit(lower, absl::ByAnyChar(" _-"))) {
-    if (!IsIncidental(word)) essence += word;
+    // As in "Radeon AI PRO R9700", but not "RTX PRO 6000".
+    const bool is_range = essence.empty() && (word == "ai" || word == "pro");
+    if (!IsIncidental(word) && !is_range) essence += word;
   }
   return essence;
 }
@@ -65,7 +78,7 @@ std::optional<std::string_view> FindGpuTarget(std::string_view name) {
   if (wanted == "sm90") wanted = "sm90a";
   for (const GpuTarget& target : kGpuTargets) {
     if (wanted == Essence(target.name)) return target.name;
-    for (const std::string_view product : absl::StrSplit(target.products, ' ')) {
+    for (const std::string_view product : absl::StrSplit(target.products, ' ', absl::SkipEmpty())) {
       if (wanted == product) return target.name;
     }
   }
@@ -75,8 +88,11 @@ std::optional<std::string_view> FindGpuTarget(std::string_view name) {
 std::string GpuTargetChoices() {
   std::vector<std::string> choices;
   choices.reserve(kGpuTargets.size());
-  for (const auto& [name, products] : kGpuTargets)
-    choices.push_back(Format("{} ({})", name, absl::StrReplaceAll(products, {{" ", ", "}})));
+  for (const auto& [name, products] : kGpuTargets) {
+    choices.emplace_back(name);
+    if (!products.empty())
+      choices.back() += Format(" ({})", absl::StrReplaceAll(products, {{" ", ", "}}));
+  }
   return Alternatives(choices);
 }
 

@@ -19,6 +19,7 @@ constexpr double kL2BytesPerCycle = 32;  // For each SM.
 constexpr double kLatencyCycles = 700;   // Of memory.
 constexpr double kLaunchSeconds = 2e-6;
 
+// An RDNA chip's SMs are its work-group processors, each of two compute units.
 // Published boost clocks and peaks. They only rank candidates: a device that is
 // present gives its own SM count and measures its own peaks.
 constexpr auto kKnownGpus = std::to_array<GpuFacts>({
@@ -31,6 +32,16 @@ constexpr auto kKnownGpus = std::to_array<GpuFacts>({
     {"gfx90a", "MI250X, one die", 110, 1.7e9, 256, 1024, 8e6, 1.64e12},
     {"gfx942", "MI300X", 304, 2.1e9, 256, 2048, 256e6, 5.3e12, 2},
     {"gfx950", "MI355X", 256, 2.4e9, 256, 4096, 256e6, 8e12, 2, 32},
+    {"gfx1100", "RX 7900 XTX", 48, 2.5e9, 512, 1024, 96e6, 960e9, 1, 32},
+    {"gfx1101", "RX 7800 XT", 30, 2.43e9, 512, 1024, 64e6, 624e9, 1, 32},
+    {"gfx1102", "RX 7600", 16, 2.66e9, 512, 1024, 32e6, 288e9, 1, 32},
+    {"gfx1103", "Radeon 780M", 6, 2.7e9, 512, 1024, 2e6, 90e9, 1, 32},
+    {"gfx1150", "Radeon 890M", 8, 2.9e9, 512, 1024, 2e6, 128e9, 1, 32},
+    {"gfx1151", "Radeon 8060S", 20, 2.9e9, 512, 1024, 32e6, 256e9, 1, 32},
+    {"gfx1152", "Radeon 860M", 4, 3e9, 512, 1024, 1e6, 128e9, 1, 32},
+    {"gfx1153", "Radeon 840M", 2, 2.8e9, 512, 1024, 1e6, 128e9, 1, 32},
+    {"gfx1200", "RX 9060 XT", 16, 3.13e9, 512, 2048, 32e6, 320e9, 2, 32},
+    {"gfx1201", "RX 9070 XT", 32, 2.97e9, 512, 2048, 64e6, 640e9, 2, 32},
 });
 
 // What the blocks of one head compute, padding included.

@@ -40,8 +40,10 @@ static_assert(Matches<HipProperties*, int>::With(&hipGetDevicePropertiesR0600));
 
 static_assert(offsetof(HipProperties, shared_bytes) ==
               offsetof(hipDeviceProp_t, sharedMemPerBlock));
-static_assert(offsetof(HipProperties, compute_units) ==
+static_assert(offsetof(HipProperties, multiprocessors) ==
               offsetof(hipDeviceProp_t, multiProcessorCount));
+static_assert(offsetof(HipProperties, threads) ==
+              offsetof(hipDeviceProp_t, maxThreadsPerMultiProcessor));
 static_assert(offsetof(HipProperties, architecture) == offsetof(hipDeviceProp_t, gcnArchName));
 
 static_assert(+CUDA_SUCCESS == +hipSuccess && +CUDA_ERROR_NO_DEVICE == +hipErrorNoDevice);

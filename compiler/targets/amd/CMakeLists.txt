@@ -25,7 +25,7 @@ endforeach()
 file(CONFIGURE OUTPUT unused_back_ends.cc CONTENT "${stubs}")
 
 jitattn_layer(amd_target
-  FOLDERS . hazards lds matrix mfma
+  FOLDERS . hazards lds matrix mfma wmma
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/unused_back_ends.cc
   USES gpu_target
   LINKS lldELF)

@@ -28,12 +28,7 @@ Expr AmdPrimitives::BlockIndex() {
   return gcn::Call("workgroup.id.x", tile::kI32) + parameters_[1];
 }
 
-void AmdPrimitives::SyncBlock() {
-  // The barrier itself waits only for LDS.
-  constexpr int kNothingPending = 0;
-  Emitter::Current().Intrinsic("llvm.amdgcn.s.waitcnt", {}, {kNothingPending});
-  gcn::SyncBlock();
-}
+void AmdPrimitives::SyncBlock() { gcn::SyncBlockAndMemory(); }
 
 tile::Storage AmdPrimitives::Allocate(int values, tile::Lifetime /*lifetime*/) {
   return {tile::kF32, Emitter::Current().Reserve(tile::kF32, values, gcn::kPrivateSpace)};
@@ -44,13 +39,19 @@ Expr AmdPrimitives::WordFromLane(const Expr& word, const Expr& lane) {
 }
 
 Expr AmdPrimitives::ExchangeLanes(const Expr& value, int mask) {
-  return Bitcast(WordFromLane(Bitcast(value, tile::kI32), LaneIndex() ^ mask), value.type());
+  const Expr word = Bitcast(value, tile::kI32);
+  const bool swaps_halves = chip_.rdna > 0 && mask == chip_.lanes() / 2;
+  return Bitcast(swaps_halves ? gcn::FromOtherHalf(word) : WordFromLane(word, LaneIndex() ^ mask),
+                 value.type());
 }
 
-Expr AmdPrimitives::AnyLane(const Expr& condition) { return Ballot(condition) != int64_t{0}; }
+Expr AmdPrimitives::AnyLane(const Expr& condition) {
+  const Expr votes = Ballot(condition);
+  return votes != Expr::Constant(votes.type(), 0);
+}
 
 Expr AmdPrimitives::Ballot(const Expr& condition) {
-  return gcn::Call("ballot", tile::kI64, {condition});
+  return gcn::Call("ballot", chip_.lanes() == 64 ? tile::kI64 : tile::kI32, {condition});
 }
 
 Expr AmdPrimitives::Call(const std::string& name, const std::string& source, tile::Type result,
@@ -95,17 +96,22 @@ std::vector<Expr> AmdPrimitives::ReadChunk(const Expr& address) {
 
 std::vector<Expr> AmdPrimitives::KeepMultiplying(std::vector<Expr> sums, const Factors& factors,
                                                  bool /*wide*/) {
+  const Fragments fragments(chip_, chip_.rdna > 0 ? 16 : 32);
   const MatrixInstruction instruction =
-      Fragments(chip_, 32).Instruction(DType::kF16, DType::kF16, gcn::kChunkWords);
+      fragments.Instruction(DType::kF16, DType::kF16, gcn::kChunkWords);
+  // An operand that is repeated takes both chunks.
+  Factors sides = factors;
+  for (const int side : {0, 1})
+    std::ranges::copy(factors[1 - side], std::back_inserter(sides[side]));
   // The sides change places, so that no instruction has the operands of the one before.
   const auto part = [&](size_t side, int word) {
-    return std::span(factors[side % 2]).subspan(word, instruction.words);
+    return std::span(sides[side % 2]).subspan(word, instruction.words);
   };
-  for (size_t i = 0; i < sums.size(); i += instruction.sums()) {
-    for (int word = 0; word < gcn::kChunkWords; word += instruction.words) {
-      instruction.Accumulate(std::span(sums).subspan(i, instruction.sums()),
-                             part(i / instruction.sums(), word),
-                             part(i / instruction.sums() + 1, word));
+  for (size_t i = 0; i < sums.size(); i += instruction.sums) {
+    for (int word = 0; word < fragments.words(); word += instruction.words) {
+      instruction.Accumulate(std::span(sums).subspan(i, instruction.sums),
+                             part(i / instruction.sums, word),
+                             part(i / instruction.sums + 1, word));
     }
   }
   return sums;

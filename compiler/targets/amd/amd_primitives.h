@@ -9,6 +9,7 @@ class AmdPrimitives final : public GpuPrimitives {
  public:
   AmdPrimitives(const Chip& chip, const LaunchShape& shape);
 
+  const Chip& chip() const { return chip_; }
   Team block() const override { return {thread_, shape_.threads}; }
   LaunchShape launch_shape() const override { return shape_; }
 

@@ -10,6 +10,7 @@
 #include "compiler/targets/amd/lds/row_reader.h"
 #include "compiler/targets/amd/linker.h"
 #include "compiler/targets/amd/mfma/mfma_routine.h"
+#include "compiler/targets/amd/wmma/wmma_routine.h"
 #include "compiler/targets/gpu/main_loop.h"
 #include "compiler/targets/gpu/unit_routine.h"
 #include "support/error.h"
@@ -35,10 +36,11 @@ Resources InstructionMix(std::string_view assembly) {
     std::string_view opcode = line.substr(0, line.find(' '));
     const std::string_view operands = absl::StripAsciiWhitespace(line.substr(opcode.size()));
     if (opcode.ends_with("_e32") || opcode.ends_with("_e64")) opcode.remove_suffix(4);
-    listing.AddInstruction(std::string(opcode), opcode.starts_with("v_mfma")
-                                                    ? Listing::Kind::kMatrix
-                                                : opcode == "v_exp_f32" ? Listing::Kind::kExp
-                                                                        : Listing::Kind::kOther);
+    listing.AddInstruction(std::string(opcode),
+                           opcode.starts_with("v_mfma") || opcode.starts_with("v_wmma")
+                               ? Listing::Kind::kMatrix
+                           : opcode == "v_exp_f32" ? Listing::Kind::kExp
+                                                   : Listing::Kind::kOther);
     listing.AddBranchTo(operands);
   }
   listing.JoinLoops();
@@ -51,13 +53,18 @@ AmdTarget::AmdTarget(const Chip& chip) : chip_(chip) {
   const auto occupancy = [chip](int threads, int registers) {
     return chip.Occupancy(threads, registers, /*block_lds_bytes=*/0);
   };
-  routines_ = {MakeGpuUnitRoutine(chip.lanes(), occupancy), std::make_shared<MfmaRoutine>(chip)};
+  routines_ = {MakeGpuUnitRoutine(chip.lanes(), occupancy)};
+  if (chip.rdna > 0) {
+    routines_.push_back(std::make_shared<WmmaRoutine>(chip));
+  } else {
+    routines_.push_back(std::make_shared<MfmaRoutine>(chip));
+  }
 }
 
 int64_t AmdTarget::row_stride_limit() const { return kRowStrideLimit; }
 
 std::vector<Blueprint> AmdTarget::SmallestMatrixRoutines() const {
-  return {{.routine = RoutineId::kMfma,
+  return {{.routine = matrix_routine(),
            .block_q = 64,
            .block_k = 64,
            .warps = 4,
@@ -88,7 +95,7 @@ void AmdTarget::Prepare(LlvmModule& module, const LaunchShape& shape) const {
   if (shape.waves > 0) kernel.addFnAttr("amdgpu-waves-per-eu", Format("{0},{0}", shape.waves));
   // Sums in AGPRs would be copied out for any arithmetic between products, so only a lone wave,
   // which needs the room, has them.
-  if (shape.waves != 1) kernel.addFnAttr("amdgpu-agpr-alloc", "0");
+  if (chip_.cdna > 0 && shape.waves != 1) kernel.addFnAttr("amdgpu-agpr-alloc", "0");
   for (const char* unused :
        {"dispatch-ptr", "dispatch-id", "queue-ptr", "implicitarg-ptr", "hostcall-ptr", "heap-ptr",
         "multigrid-sync-arg", "default-queue", "completion-action", "lds-kernel-id",
@@ -96,8 +103,9 @@ void AmdTarget::Prepare(LlvmModule& module, const LaunchShape& shape) const {
         "workitem-id-z"}) {
     kernel.addFnAttr(Format("amdgpu-no-{}", unused));
   }
-  module.ReviseAssemblyWith(
-      [chip = chip_](const std::string& text) { return MendHazards(chip, text); });
+  if (chip_.rdna == 0)
+    module.ReviseAssemblyWith(
+        [chip = chip_](const std::string& text) { return MendHazards(chip, text); });
 }
 
 std::string AmdTarget::Assemble(LlvmModule& module) const {
@@ -107,7 +115,7 @@ std::string AmdTarget::Assemble(LlvmModule& module) const {
 Resources AmdTarget::Inspect(LlvmModule& module, const LaunchShape& shape) const {
   const std::string assembly = module.EmitAssembly();
   const int64_t registers = Figure(assembly, "vgpr_count");  // AGPRs included.
-  const int64_t agprs = Figure(assembly, "agpr_count");
+  const int64_t agprs = chip_.rdna > 0 ? 0 : Figure(assembly, "agpr_count");
   const int blocks = chip_.Occupancy(shape.threads, registers, shape.scratch_bytes);
   const int waves = blocks * shape.threads / chip_.lanes();
   Resources resources = {
@@ -120,7 +128,7 @@ Resources AmdTarget::Inspect(LlvmModule& module, const LaunchShape& shape) const
       {"scratch_bytes", Figure(assembly, "private_segment_fixed_size")},
       {"lds_bytes", shape.scratch_bytes},
       {"lds_bytes_limit", chip_.lds_bytes},
-      {"blocks_per_cu", blocks},
+      {chip_.rdna > 0 ? "blocks_per_wgp" : "blocks_per_cu", blocks},
       {"waves_per_simd", waves / kSimds},
       {"occupancy_percent", 100 * waves / (kSimds * chip_.simd.most_waves)},
   };

@@ -12,6 +12,7 @@ class AmdTarget final : public GpuTarget {
  public:
   explicit AmdTarget(const Chip& chip);
   const Chip& chip() const { return chip_; }
+  RoutineId matrix_routine() const { return routines_.back()->id(); }
 
   std::string name() const override { return std::string(chip_.name); }
   std::string architecture() const override { return name(); }

@@ -28,11 +28,14 @@ struct Simd {
 
 // A wave may have up to half as VGPRs and half as AGPRs.
 inline constexpr Simd kCdnaSimd{64, 8, 512, 8, 512};
+// RDNA3 and RDNA4 ISA guides, section 3.3.2.1.
+inline constexpr Simd kLargeRdnaSimd{32, 16, 1536, 24, 256};
+inline constexpr Simd kSmallRdnaSimd{32, 16, 1024, 16, 256};
 
 // The limits of one chip, from its ISA guide.
 struct Chip {
   std::string_view name;
-  // Its generation in the one family, and zero in the other.
+  // Its generation in the one family, and zero in the other. RDNA 3.5 counts as 3.
   int cdna;
   int rdna;
   Simd simd;
@@ -52,6 +55,16 @@ inline constexpr auto kChips = std::to_array<Chip>({
     {"gfx90a", 2, 0, kCdnaSimd, 64 << 10, 64 << 10},
     {"gfx942", 3, 0, kCdnaSimd, 64 << 10, 64 << 10, DType::kE4M3Fnuz, DType::kE5M2Fnuz},
     {"gfx950", 4, 0, kCdnaSimd, 160 << 10, 160 << 10, DType::kE4M3, DType::kE5M2},
+    {"gfx1100", 0, 3, kLargeRdnaSimd, 64 << 10, 128 << 10},
+    {"gfx1101", 0, 3, kLargeRdnaSimd, 64 << 10, 128 << 10},
+    {"gfx1102", 0, 3, kSmallRdnaSimd, 64 << 10, 128 << 10},
+    {"gfx1103", 0, 3, kSmallRdnaSimd, 64 << 10, 128 << 10},
+    {"gfx1150", 0, 3, kSmallRdnaSimd, 64 << 10, 128 << 10},
+    {"gfx1151", 0, 3, kLargeRdnaSimd, 64 << 10, 128 << 10},
+    {"gfx1152", 0, 3, kSmallRdnaSimd, 64 << 10, 128 << 10},
+    {"gfx1153", 0, 3, kSmallRdnaSimd, 64 << 10, 128 << 10},
+    {"gfx1200", 0, 4, kLargeRdnaSimd, 64 << 10, 128 << 10, DType::kE4M3, DType::kE5M2},
+    {"gfx1201", 0, 4, kLargeRdnaSimd, 64 << 10, 128 << 10, DType::kE4M3, DType::kE5M2},
 });
 
 const Chip* FindChip(std::string_view name);

@@ -1,5 +1,6 @@
 #include "compiler/targets/amd/gcn.h"
 
+#include "compiler/targets/amd/amd_primitives.h"
 #include "compiler/tile/emitter.h"
 #include "support/text.h"
 
@@ -13,7 +14,38 @@ void Run(std::string_view name, const std::vector<Expr>& operands = {}) {
   Emitter::Current().Intrinsic(Format("llvm.amdgcn.{}", name), {}, operands);
 }
 
+// At the top of a loop, LLVM 21 drops a fence's own wait if the way in has nothing pending. So the
+// waits are spelt out. Each family packs the counters in its own way.
+void AwaitLds() {
+  constexpr int kNoLdsOnCdna = 0xc07f;
+  constexpr int kNoLdsOnRdna3 = 0xfc07;
+  const int rdna = CurrentChip().rdna;
+  if (rdna >= 4) return Run("s.wait.dscnt", {Expr::Constant({Scalar::kI16}, 0)});
+  Run("s.waitcnt", {rdna == 3 ? kNoLdsOnRdna3 : kNoLdsOnCdna});
+}
+
+// RDNA counts stores apart from loads (RDNA3 ISA guide, section 5.6; RDNA4, section 5.7).
+void AwaitMemory() {
+  const int rdna = CurrentChip().rdna;
+  if (rdna >= 4) {
+    for (const char* counter : {"s.wait.loadcnt", "s.wait.storecnt"})
+      Run(counter, {Expr::Constant({Scalar::kI16}, 0)});
+    return;
+  }
+  Run("s.waitcnt", {0});
+  if (rdna == 3) Emitter::Current().Assembly("s_waitcnt_vscnt null, 0", "", {}, {});
+}
+
+void Meet(bool fenced) {
+  if (fenced) Emitter::Current().Fence(/*release=*/true);
+  AwaitLds();
+  Run("s.barrier");
+  if (fenced) Emitter::Current().Fence(/*release=*/false);
+}
+
 }  // namespace
+
+const Chip& CurrentChip() { return static_cast<AmdPrimitives&>(GpuPrimitives::Current()).chip(); }
 
 Expr Call(std::string_view name, tile::Type result, const std::vector<Expr>& operands) {
   return Emitter::Current().Intrinsic(Format("llvm.amdgcn.{}", name), {result}, operands)[0];
@@ -43,13 +75,21 @@ Expr PermuteBytes(const Expr& low, const Expr& high, std::array<int, 4> bytes) {
               {high, low, bytes[0] | bytes[1] << 8 | bytes[2] << 16 | bytes[3] << 24});
 }
 
-void SyncBlock() {
-  Emitter::Current().Fence(/*release=*/true);
-  // At the top of a loop, LLVM 21 drops the fence's own wait if the way in has nothing pending.
-  constexpr int kNoLdsPending = 0xc07f;
-  Run("s.waitcnt", {kNoLdsPending});
-  Run("s.barrier");
-  Emitter::Current().Fence(/*release=*/false);
+Expr FromOtherHalf(const Expr& word) {
+  constexpr int kLanes0To7 = 0x76543210;
+  constexpr int kLanes8To15 = static_cast<int>(0xfedcba98);
+  return Call("permlanex16", tile::kI32,
+              {word, word, kLanes0To7, kLanes8To15, tile::Bool(false), tile::Bool(true)});
+}
+
+// On RDNA a block's waves use two L0 caches, so a fence waits for every load and empties the cache
+// (LLVM's AMDGPUUsage, "Memory Model GFX10-GFX11"). LDS needs neither, and LLVM moves no access
+// across the wait or the barrier, which may touch any memory for all it knows.
+void SyncBlock() { Meet(/*fenced=*/CurrentChip().rdna == 0); }
+
+void SyncBlockAndMemory() {
+  AwaitMemory();
+  Meet(/*fenced=*/true);
 }
 
 Registers LoadLdsChunk(const Expr& address) {
@@ -63,11 +103,16 @@ void StoreLds(const Expr& address, std::span<const Expr> words) {
 Expr Buffer(const Expr& start, const Expr& bytes) {
   constexpr int kResourceSpace = 8;
   constexpr int kRawWords = 0x27000;  // A format that is not "invalid"; raw loads ignore the rest.
+  // RDNA compares the end of each word with the size only if OOB_SELECT is 3. With zero there,
+  // every load would be out of range (RDNA3 and RDNA4 ISA guides, sections 9.4.1 and 9.6). Bit 24
+  // does nothing to a load, and makes it the word that MLIR and Triton use.
+  constexpr int kRdnaRawWords = kRawWords | 3 << 28 | 1 << 24;
   return Call("make.buffer.rsrc", {Scalar::kPointer, 1, kResourceSpace},
-              {Uniform(start), Expr::Constant({Scalar::kI16}, 0), Uniform(bytes), kRawWords});
+              {Uniform(start), Expr::Constant({Scalar::kI16}, 0), Uniform(bytes),
+               CurrentChip().rdna > 0 ? kRdnaRawWords : kRawWords});
 }
 
-// The scalar offset stays zero, since the bounds check leaves it out.
+// The scalar offset stays zero, since CDNA's bounds check leaves it out.
 Registers LoadFromBuffer(const Expr& buffer, const Expr& offset, int words) {
   return Parted(Call("raw.ptr.buffer.load", {Scalar::kI32, words}, {buffer, offset, 0, 0}));
 }

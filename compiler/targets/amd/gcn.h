@@ -21,6 +21,9 @@ inline constexpr int kPrivateSpace = 5;
 using tile::kWordBytes;
 inline constexpr int kChunkWords = kChunkBytes / kWordBytes;
 
+// That of the kernel which is being emitted.
+const Chip& CurrentChip();
+
 // llvm.amdgcn.NAME
 Expr Call(std::string_view name, tile::Type result, const std::vector<Expr>& operands = {});
 
@@ -35,7 +38,13 @@ Expr Opaque(const Expr& word);
 // Byte i of the result is byte `bytes[i]` of the eight that `low` and `high` make.
 Expr PermuteBytes(const Expr& low, const Expr& high, std::array<int, 4> bytes);
 
+// The word of the lane that is 16 from this one. Only for waves of 32.
+Expr FromOtherHalf(const Expr& word);
+
+// All the block's waves meet, and then see what the others stored in LDS. Loads stay in flight.
 void SyncBlock();
+// The same, for what they stored in global memory too.
+void SyncBlockAndMemory();
 Registers LoadLdsChunk(const Expr& address);
 void StoreLds(const Expr& address, std::span<const Expr> words);
 

@@ -30,7 +30,9 @@ Expr NextExponentials(GpuPrimitives& target, Expr x, const Expr& push) {
   return x;
 }
 
-GpuPrimitives::Factors ReadFactors(GpuPrimitives& target, const Expr& start) {
+// Threads that are 16 apart read the same, since some matrix instructions need that.
+GpuPrimitives::Factors ReadFactors(GpuPrimitives& target, const Expr& mine) {
+  const Expr start = Advance(mine, (target.ThreadIndex() & 16) * -kChunkBytes);
   GpuPrimitives::Factors factors;
   for (int side = 0; side < std::ssize(factors); ++side) {
     for (const Expr& word : target.ReadChunk(Advance(start, side * kThreads * kChunkBytes)))

@@ -15,7 +15,7 @@ class HipGpu final : public Gpu {
   using Gpu::Gpu;
 
   const GpuModel& model() const override { return model_; }
-  int sms() const override { return properties_.compute_units; }
+  int sms() const override;
   void Launch(const Dispatch& grid) const override;
 
  private:
@@ -54,6 +54,15 @@ amd::Chip HipGpu::FindChip() const {
   amd::Chip chip = *known;
   chip.lds_bytes = std::min<size_t>(chip.lds_bytes, properties_.shared_bytes);
   return chip;
+}
+
+// On RDNA, a multiprocessor of HIP's is a work-group processor, which is what our blocks share. But
+// under GPU_ENABLE_WGP_MODE=0 it is a compute unit, with half the threads (ROCclr's rocdevice.cpp).
+int HipGpu::sms() const {
+  const amd::Chip& chip = target_.chip();
+  const bool counts_halves =
+      chip.rdna > 0 && 2 * properties_.threads == amd::kSimds * chip.simd.most_waves * chip.lanes();
+  return counts_halves ? std::max(properties_.multiprocessors / 2, 1) : properties_.multiprocessors;
 }
 
 GpuFacts HipGpu::FindFacts() const {

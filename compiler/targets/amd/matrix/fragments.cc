@@ -1,6 +1,7 @@
 #include "compiler/targets/amd/matrix/fragments.h"
 
 #include "compiler/targets/amd/mfma/mfma_instruction.h"
+#include "compiler/targets/amd/wmma/wmma_instruction.h"
 
 namespace jitattn::amd {
 
@@ -8,7 +9,13 @@ using tile::Expr;
 using tile::Registers;
 
 Fragments::Fragments(const Chip& on, int side)
-    : chip(on), square(side), groups(on.lanes() / side) {}
+    : chip(on),
+      square(side),
+      groups(on.lanes() / side),
+      adjacent_rows(on.cdna > 0    ? 4
+                    : on.rdna == 3 ? 1
+                                   : 8),
+      repeated(on.rdna == 3) {}
 
 Registers Fragments::AsOperand(const Registers& own) const {
   if (!repeated) return own;
@@ -25,7 +32,7 @@ Registers Fragments::AsOperand(const Registers& own) const {
 }
 
 MatrixInstruction Fragments::Instruction(DType left, DType right, int words_in_all) const {
-  return Mfma(chip, square, left, right, words_in_all);
+  return chip.rdna > 0 ? Wmma(chip, left, right) : Mfma(chip, square, left, right, words_in_all);
 }
 
 }  // namespace jitattn::amd

@@ -21,8 +21,8 @@ struct Fragments {
   Chip chip;
   int square;
   int groups;
-  int adjacent_rows = 4;  // Of the result, which a group gets in one turn.
-  bool repeated = false;  // Each group must hold the other groups' chunks of an operand too.
+  int adjacent_rows;  // Of the result, which a group gets in one turn.
+  bool repeated;      // Each group must hold the other groups' chunks of an operand too.
 };
 
 }  // namespace jitattn::amd

@@ -1,0 +1,14 @@
+#include "compiler/targets/amd/wmma/wmma_routine.h"
+
+#include "compiler/targets/amd/wmma/wmma_instruction.h"
+
+namespace jitattn::amd {
+
+std::optional<std::string> WmmaRoutine::WhyNoInstruction(const Needs& needs,
+                                                         const Blueprint& blueprint) const {
+  if (needs.product_dtype() == DType::kF32) return "it multiplies no f32";
+  if (blueprint.square != kWmmaSquare) return "it takes tile=16";
+  return std::nullopt;
+}
+
+}  // namespace jitattn::amd

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "compiler/targets/amd/matrix/matrix_routine.h"
+
+namespace jitattn::amd {
+
+class WmmaRoutine final : public MatrixRoutine {
+ public:
+  using MatrixRoutine::MatrixRoutine;
+
+  RoutineId id() const override { return RoutineId::kWmma; }
+
+ private:
+  std::optional<std::string> WhyNoInstruction(const Needs& needs,
+                                              const Blueprint& blueprint) const override;
+};
+
+}  // namespace jitattn::amd
