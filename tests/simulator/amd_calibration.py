@@ -1,37 +1,75 @@
-"""Triton's kernels for AMD's chips, as the calibration of the AMDGCN simulator."""
+"""Triton's and clang's kernels for AMD's chips, as the calibration of the AMDGCN simulator."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import os
 
 import numpy as np
 import torch
+import triton
 
 from simulator import triton_kernels
+from simulator.amd.code_objects import is_rdna
+from simulator.amd.expressions import Expressions
+from simulator.amd.lane_kernels import RowSums
 from simulator.calibration import Attention, Matmul
 from simulator.kernel_runs import FP8_FORMATS, launch, unchanged
+from simulator.scalar_calibration import OrderedSum
 from simulator.simulated_gpu import HipSimulator
 
-NATIVE_FP8 = {"gfx90a": (), "gfx942": ("fp8e4b8", "fp8e5b16"), "gfx950": ("fp8e4nv", "fp8e5")}
+# One chip of each instruction set.
+NATIVE_FP8 = {
+    "gfx90a": (),
+    "gfx942": ("fp8e4b8", "fp8e5b16"),
+    "gfx950": ("fp8e4nv", "fp8e5"),
+    "gfx1100": (),
+    "gfx1151": (),
+    "gfx1201": ("fp8e4nv", "fp8e5"),
+}
+CDNA = [target for target in NATIVE_FP8 if not is_rdna(target)]
+RDNA = [target for target in NATIVE_FP8 if is_rdna(target)]
 
 
-def _cases(target):
+@dataclasses.dataclass(frozen=True)
+class MatmulThroughLds(Matmul):
+    """Triton loads straight into LDS by default only on gfx950."""
+
+    def kernel(self) -> triton_kernels.Kernel:
+        with triton.knobs.amd.scope():
+            triton.knobs.amd.use_async_copy = True
+            return super().kernel()
+
+
+def _products(target):
     fp8 = NATIVE_FP8[target]
-    for tile in (16, 32):
+    for tile in (16,) if is_rdna(target) else (16, 32):
         # On gfx950, the depth of a step chooses between two instructions.
         steps = (32, 128) if target == "gfx950" else (32,)
-        for dtype in ("fp16", "bf16"):
+        for dtype in ("fp16", "bf16", *(() if is_rdna(target) else ("fp32",))):
             yield Matmul(dtype, capability=target, tile=tile)
         for left, right, step in itertools.product(fp8, fp8, steps):
             yield Matmul(left, step=step, capability=target, tile=tile, right_dtype=right)
     yield Matmul("fp16", rows=32, columns=32, aligned=False, capability=target, tile=16)
+    if target == "gfx942":
+        yield MatmulThroughLds("fp32", step=16, capability=target, tile=32)
+    if is_rdna(target):
+        yield Attention("bf16" if target == "gfx1151" else "fp16", True, target, 16)
+        return
     yield Attention("fp16", False, target, 32)
     yield Attention("bf16", True, target, 16)
     yield from (Attention(dtype, True, target, 32) for dtype in fp8[:1])
 
 
-AMD_CASES = tuple(case for target in NATIVE_FP8 for case in _cases(target))
+def _others(target):
+    yield from (Expressions(target, name) for name in ("by_lane", "by_wave"))
+    yield RowSums(target)
+    yield OrderedSum(128, target)
+
+
+AMD_CASES = tuple(case for target in NATIVE_FP8 for case in _products(target))
+OTHER_CASES = tuple(case for target in NATIVE_FP8 for case in _others(target))
 
 
 def converted(gpu, target, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -48,9 +86,8 @@ def calibrated_opcodes(target: str) -> set[str]:
     """Those that run in the kernels that the calibration tests check."""
     opcodes = set()
     with contextlib.closing(HipSimulator(target)) as gpu:
-        runs = [
-            functools.partial(case.error, gpu) for case in AMD_CASES if case.capability == target
-        ]
+        cases = [case for case in AMD_CASES + OTHER_CASES if case.capability == target]
+        runs = [functools.partial(case.error, gpu) for case in cases]
         for name in NATIVE_FP8[target]:
             for pair in itertools.permutations([torch.float32, FP8_FORMATS[name]]):
                 runs.append(

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 
 from simulator import triton_kernels
-from simulator.kernel_runs import decode, launch
+from simulator.kernel_runs import decode, launch, unchanged
 from simulator.simulated_gpu import Simulator
 from simulator.triton_kernels import Kernel
 
@@ -33,12 +33,12 @@ class Widen:
 @dataclasses.dataclass(frozen=True)
 class OrderedSum:
     count: int
-    capability = 90
+    capability: int | str = 90
 
     def kernel(self) -> Kernel:
-        return triton_kernels.ordered_sum(self.count)
+        return triton_kernels.ordered_sum(self.count, self.capability)
 
-    def error(self, gpu: Simulator, edit=str) -> float:
+    def error(self, gpu: Simulator, edit=unchanged) -> float:
         """0 if the total has the bits of a sum in order, and otherwise infinite."""
         parts = np.random.default_rng(0).standard_normal((9, self.count), np.float32)
         total = gpu.upload(np.zeros(self.count, np.float32))
@@ -83,7 +83,7 @@ class ScalarOrderedSum(OrderedSum):
     """Triton has no release store, fence or sleep, so clang compiles this one."""
 
     count: int = 1
-    capability = 80
+    capability: int | str = 80
 
     def kernel(self) -> Kernel:
         return _ordered_sum_by_clang()

@@ -6,6 +6,7 @@ import os
 
 import numpy as np
 from gpu_kit.cuda_driver import Driver
+from gpu_kit.hip_driver import HipDriver
 
 from simulator import ROOT
 
@@ -99,26 +100,7 @@ class Simulator(Driver):
         return self.download(data)[:threads].tolist()
 
 
-class HipSimulator(Simulator):
-    """The same through HIP, wherever it has a call that takes CUDA's arguments."""
-
+class HipSimulator(Simulator, HipDriver):
     def __init__(self, target: str) -> None:
         super().__init__()
         self.configure(target)
-
-    def call(self, function: str, *arguments) -> None:
-        if function.startswith("cuMemcpy") and function.endswith("_v2"):
-            function, arguments = f"hip{function[2:-3]}Async", (*arguments, None)
-        names = {
-            "cuMemAlloc_v2": "hipMalloc",
-            "cuMemFree_v2": "hipFree",
-            "cuLaunchKernel": "hipModuleLaunchKernel",
-            "cuStreamSynchronize": "hipStreamSynchronize",
-        }
-        super().call(names.get(function, function.replace("cuModule", "hipModule")), *arguments)
-
-    def load(self, code: bytes):
-        return self.create("hipModuleLoadData", code)
-
-    def allow_shared_bytes(self, function, size: int) -> None:
-        """HIP needs no permission."""

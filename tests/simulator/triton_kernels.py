@@ -111,11 +111,12 @@ def compile_kernel(
         },
     )
     if isinstance(capability, str):
-        target = GPUTarget("hip", capability, 64)
+        lanes = 32 if capability.startswith("gfx1") else 64
+        target = GPUTarget("hip", capability, lanes)
         compiled = triton.compile(source, target, options | {"enable_fp_fusion": True})
         metadata = compiled.metadata
         return Kernel(
-            compiled.asm["hsaco"], metadata.name, 64 * metadata.num_warps, metadata.shared, ()
+            compiled.asm["hsaco"], metadata.name, lanes * metadata.num_warps, metadata.shared, ()
         )
     options |= {"ptx_version": 88, "enable_fp_fusion": True}
     compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
@@ -137,7 +138,7 @@ def matmul(
     """c[m, n] = a[m, k] @ b[k, n], with c in f32. If `aligned`, 16 divides n and k."""
     pointers = {"a": f"*{dtype}", "b": f"*{right_dtype or dtype}", "c": "*fp32"}
     constants = {"ROWS": rows, "COLUMNS": columns, "STEP": step, "TRANSPOSED": transposed}
-    constants["PRECISION"] = "tf32x3" if dtype == "fp32" else None
+    constants["PRECISION"] = "tf32x3" if dtype == "fp32" and not tile else None
     multiples = "abcnk" if aligned else "abc"
     options = {"num_warps": warps, "num_stages": 3} | _amd_options(tile)
     signature = pointers | dict.fromkeys("mnk", "i32")
@@ -150,7 +151,8 @@ def attention(dtype: str, causal: bool, capability: int | str, tile: int | None)
     tensors = ("q", "k", "v", "out")
     signature = dict.fromkeys(tensors, f"*{dtype}") | {"length": "i32", "scale": "fp32"}
     constants = {"ROWS": QUERY_TILE, "KEYS": 64, "DIM": HEAD_DIM, "CAUSAL": causal}
-    options = {"num_warps": 4 if tile else 8, "num_stages": 2} | _amd_options(tile)
+    warps = 4 if str(capability).startswith("gfx9") else 8
+    options = {"num_warps": warps, "num_stages": 2} | _amd_options(tile)
     return compile_kernel(_attention, signature, constants, tensors, capability, **options)
 
 
@@ -193,7 +195,9 @@ def _ordered_sum(parts, total, counters, COUNT: tl.constexpr):
 
 
 @functools.cache
-def ordered_sum(count: int) -> Kernel:
+def ordered_sum(count: int, capability: int | str) -> Kernel:
     """Each block of two warps takes a ticket, and adds that part to the total in its turn."""
     signature = {"parts": "*fp32", "total": "*fp32", "counters": "*i32"}
-    return compile_kernel(_ordered_sum, signature, {"COUNT": count}, signature, 90, num_warps=2)
+    return compile_kernel(
+        _ordered_sum, signature, {"COUNT": count}, signature, capability, num_warps=2
+    )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+MULTIPROCESSOR_COUNT = 16
 COMPUTE_CAPABILITY_MAJOR = 75
 COMPUTE_CAPABILITY_MINOR = 76
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
@@ -48,8 +49,13 @@ Argument = Buffer | np.generic | NDArray[Any]
 class Driver:
     """One device, with its primary context current on the creating thread."""
 
+    error_namer = "cuGetErrorName"
+
     def __init__(self, library: str = "libcuda.so.1", ordinal: int = 0) -> None:
         self.library = ctypes.CDLL(library)
+        self._open(ordinal)
+
+    def _open(self, ordinal: int) -> None:
         self.call("cuInit", 0)
         self.device = self.get(ctypes.c_int, "cuDeviceGet", ordinal)
         self.context = self.create("cuDevicePrimaryCtxRetain", self.device)
@@ -64,7 +70,7 @@ class Driver:
         code = getattr(self.library, function)(*arguments)
         if code != 0:
             name = ctypes.c_char_p()
-            self.library.cuGetErrorName(code, ctypes.byref(name))
+            getattr(self.library, self.error_namer)(code, ctypes.byref(name))
             text = name.value.decode() if name.value else f"error {code}"
             raise DriverError(function, text, self._last_fault())
 
@@ -92,6 +98,18 @@ class Driver:
         """80 for compute capability 8.0."""
         major = self.attribute(COMPUTE_CAPABILITY_MAJOR)
         return 10 * major + self.attribute(COMPUTE_CAPABILITY_MINOR)
+
+    @property
+    def target(self) -> str:
+        return "sm_90a" if self.capability == 90 else f"sm_{self.capability}"
+
+    @property
+    def multiprocessors(self) -> int:
+        return self.attribute(MULTIPROCESSOR_COUNT)
+
+    @property
+    def lanes(self) -> int:
+        return 32
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Buffer:
         size = ctypes.c_size_t(int(np.prod(shape)) * np.dtype(dtype).itemsize)
@@ -164,8 +182,8 @@ class Driver:
         return self.create("cuModuleGetFunction", module, name.encode())
 
     @contextlib.contextmanager
-    def kernel(self, ptx: str, name: str) -> Iterator[Handle]:
-        module = self.load(ptx)
+    def kernel(self, code: str | bytes, name: str) -> Iterator[Handle]:
+        module = self.load(code)
         try:
             yield self.function(module, name)
         finally:

@@ -49,7 +49,14 @@ target_link_libraries(jitattn_sim_ptx PUBLIC jitattn_sim_core)
 add_library(jitattn_sim_gcn STATIC
   gcn/code_object.cc
   gcn/decoder.cc
+  gcn/hazards/alu_hazards.cc
+  gcn/hazards/wait_states.cc
+  gcn/instructions/addressing.cc
+  gcn/instructions/atomics.cc
+  gcn/instructions/control.cc
+  gcn/instructions/conversions.cc
   gcn/instructions/cross_lane.cc
+  gcn/instructions/dpp.cc
   gcn/instructions/floats.cc
   gcn/instructions/integers.cc
   gcn/instructions/lanewise.cc
@@ -58,8 +65,8 @@ add_library(jitattn_sim_gcn STATIC
   gcn/instructions/memory.cc
   gcn/instructions/scalar.cc
   gcn/launch.cc
+  gcn/spelling.cc
   gcn/statement.cc
-  gcn/wait_states.cc
   gcn/waits.cc)
 llvm_map_components_to_libnames(disassembler amdgpudesc amdgpudisassembler amdgpuinfo object)
 target_link_libraries(jitattn_sim_gcn PUBLIC jitattn_sim_core PRIVATE llvm_headers ${disassembler})

@@ -38,13 +38,13 @@ std::string CopyOf(const void* image, const Chip& chip) {
          "not a linked HSA code object");
   Expect(header.e_ident[elf::EI_ABIVERSION] >= elf::ELFABIVERSION_AMDGPU_HSA_V4,
          "a code object older than version 4");
-  // The device says sramecc+ and xnack-.
+  // A CDNA device says sramecc+ and xnack-.
   Expect((header.e_flags & elf::EF_AMDGPU_MACH) == chip.elf_machine &&
              (header.e_flags & elf::EF_AMDGPU_FEATURE_XNACK_V4) !=
                  elf::EF_AMDGPU_FEATURE_XNACK_ON_V4 &&
              (header.e_flags & elf::EF_AMDGPU_FEATURE_SRAMECC_V4) !=
                  elf::EF_AMDGPU_FEATURE_SRAMECC_OFF_V4,
-         std::format("the code is not for {}:sramecc+:xnack-", chip.target));
+         std::format("the code is not for {}", chip.architecture()));
   std::vector<elf::Elf64_Shdr> sections(header.e_shnum);
   uint64_t size = header.e_shoff + sections.size() * sizeof sections[0];
   std::memcpy(sections.data(), static_cast<const char*>(image) + header.e_shoff,
@@ -81,6 +81,30 @@ Elf::Elf_Sym Exported(const Elf& file, llvm::StringRef name) {
   throw InvalidCodeObject("it does not export " + name.str());
 }
 
+std::vector<Statement> StatementsOf(std::string_view line) {
+  const size_t between = line.find("::");
+  if (between == std::string_view::npos) return {Statement(line)};
+  return {Statement(line.substr(0, between)), Statement(line.substr(between + 2))};
+}
+
+// Returns the instruction's size, or 0. Newer compilers fill a VOP3's unused sources with the
+// constant 0, which this LLVM's disassembler refuses, so those are cleared from the last on.
+size_t Print(void* disassembler, std::span<const uint8_t> code, uint64_t address,
+             std::span<char> text) {
+  constexpr uint32_t kZero = 0x80;
+  constexpr int kSourceBits = 9;
+  std::array<uint32_t, 4> words{};
+  const size_t size = std::min(code.size(), sizeof words);
+  std::memcpy(&words, code.data(), size);
+  const bool is_vop3 = words[0] >> 26 == 0b110101 || words[0] >> 26 == 0b110011;
+  for (int shift = 2 * kSourceBits;; shift -= kSourceBits) {
+    const size_t taken = LLVMDisasmInstruction(disassembler, reinterpret_cast<uint8_t*>(&words),
+                                               size, address, text.data(), text.size());
+    if (taken > 0 || !is_vop3 || shift == 0 || (words[1] >> shift & 0x1ff) != kZero) return taken;
+    words[1] ^= kZero << shift;
+  }
+}
+
 void Disassemble(const Elf& file, uint64_t begin, uint64_t end, Kernel& kernel) {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -89,22 +113,26 @@ void Disassemble(const Elf& file, uint64_t begin, uint64_t end, Kernel& kernel) 
     LLVMInitializeAMDGPUDisassembler();
   });
   const std::unique_ptr<void, void (*)(void*)> disassembler(
-      LLVMCreateDisasmCPU("amdgcn-amd-amdhsa", std::string(kernel.chip.target).c_str(), nullptr, 0,
-                          nullptr, nullptr),
+      LLVMCreateDisasmCPUFeatures("amdgcn-amd-amdhsa", std::string(kernel.chip.target).c_str(),
+                                  kernel.chip.rdna > 0 ? "+wavefrontsize32,+real-true16" : "",
+                                  nullptr, 0, nullptr, nullptr),
       LLVMDisasmDispose);
   for (uint64_t address = begin; address < end;) {
     const uint8_t* bytes = Valid(file.toMappedAddr(address));
     std::array<char, 256> text{};
-    const size_t size = LLVMDisasmInstruction(disassembler.get(), const_cast<uint8_t*>(bytes),
-                                              end - address, address, text.data(), text.size());
+    const size_t size = Print(disassembler.get(), {bytes, end - address}, address, text);
     Expect(size > 0, std::format("no instruction at {:#x}", address));
-    Statement statement(text.data());
+    std::vector<Statement> statements = StatementsOf(text.data());
+    Statement& first = statements.front();
+    std::memcpy(&first.first_word, bytes, sizeof first.first_word);
     kernel.index_at[address] = kernel.code.size();
-    statement.next_address = address += size;
-    const Instruction& instruction = kernel.code.emplace_back(Decode(statement, kernel.chip));
+    first.next_address = address += size;
+    const Instruction& instruction = kernel.code.emplace_back(Decode(statements, kernel.chip));
     kernel.registers |= instruction.used | instruction.loaded;
-    kernel.source.push_back({static_cast<int>(bytes - file.base()), statement.text,
-                             statement.opcode, instruction.category});
+    kernel.source.push_back(
+        {static_cast<int>(bytes - file.base()),
+         statements.size() > 1 ? first.text + " :: " + statements[1].text : first.text, first.form,
+         instruction.category});
   }
 }
 
@@ -127,6 +155,10 @@ std::shared_ptr<const Kernel> LoadKernel(const Elf& file, llvm::msgpack::MapDocN
   kernel->private_bytes = descriptor.private_segment_fixed_size;
   kernel->resource_word_2 = descriptor.compute_pgm_rsrc2;
   kernel->properties = descriptor.kernel_code_properties;
+  const bool has_waves_of_32 =
+      (kernel->properties & llvm::amdhsa::KERNEL_CODE_PROPERTY_ENABLE_WAVEFRONT_SIZE32) != 0;
+  Expect(has_waves_of_32 == (chip.lanes() == 32),
+         std::format("only waves of {} are simulated on {}", chip.lanes(), chip.target));
 
   const Elf::Elf_Sym function = Exported(file, kernel->name);
   Expect(address + descriptor.kernel_code_entry_byte_offset == function.st_value &&

@@ -9,16 +9,19 @@
 #include "tools/simulator/core/fault.h"
 #include "tools/simulator/core/operation.h"
 #include "tools/simulator/gcn/chips.h"
+#include "tools/simulator/gcn/hazards/alu_hazards.h"
+#include "tools/simulator/gcn/hazards/wait_states.h"
 #include "tools/simulator/gcn/statement.h"
-#include "tools/simulator/gcn/wait_states.h"
 
 namespace jitattn::sim::gcn {
 
 struct Wave;
 using Operation = BasicOperation<Wave&>;
-using RegisterSet = std::bitset<kRegisters>;
+// A VGPR's own number stands for its lower half. The upper halves follow all the registers.
+using RegisterSet = std::bitset<kRegisters + kFirstAgpr - kFirstVgpr>;
 
-// The queues that s_waitcnt counts. The last two share lgkmcnt, and only the last is out of order.
+// The queues that waits count. Before gfx12 the last two share lgkmcnt, and only the last is out of
+// order. RDNA counts stores apart, and no register depends on one, so there they join no queue.
 enum class Queue { kVectorMemory, kLds, kScalarMemory, kNone };
 
 struct Instruction {
@@ -28,7 +31,8 @@ struct Instruction {
   RegisterSet loaded;  // Filled when it leaves its queue.
   RegisterSet used;    // Its other operands.
   uint32_t smallest_lds_access = 16;
-  Timing timing;
+  Timing timing;   // On CDNA.
+  AluUse alu_use;  // On RDNA.
 };
 
 struct Argument {

@@ -24,7 +24,8 @@ class GridRunner {
         launch_(launch),
         schedule_(schedule),
         threads_(Volume(launch.block)),
-        wave_count_((threads_ + kWaveSize - 1) / kWaveSize),
+        lanes_(kernel.chip.lanes()),
+        wave_count_((threads_ + lanes_ - 1) / lanes_),
         arguments_(launch.parameters),
         block_{kernel,
                global,
@@ -39,7 +40,8 @@ class GridRunner {
                         arguments_.data()};
     waves_.reserve(wave_count_);
     for (int index = 0; index < wave_count_; ++index) {
-      order_.push_back(&waves_.emplace_back(Wave{block_, index}));
+      order_.push_back(&waves_.emplace_back(
+          Wave{.block = block_, .index = index, .waits = Waits(block_.lds.races().NewChannel())}));
     }
   }
 
@@ -50,13 +52,17 @@ class GridRunner {
     for (Wave& wave : waves_) Restart(wave);
     for (bool at_barrier = true; at_barrier;) {
       std::ranges::shuffle(order_, random_);
-      for (Wave* wave : order_) RunToBarrier(*wave);
-      VectorClock finished;
-      for (Wave& wave : waves_) finished.finished.AddWarp(wave.index, wave.waits.lds_finished());
+      for (bool is_polling = true; is_polling;) {
+        is_polling = false;
+        for (Wave* wave : order_) {
+          RunUntilItWaits(*wave);
+          is_polling |= wave->state == Wave::State::kPolling;
+        }
+      }
       at_barrier = false;
       for (Wave& wave : waves_) {
         if (wave.state == Wave::State::kEnded) continue;
-        block_.lds.races().Acquire(wave.index, finished);
+        block_.lds.races().Acquire(wave.index, block_.barrier);
         wave.state = Wave::State::kRunning;
         at_barrier = true;
       }
@@ -68,16 +74,21 @@ class GridRunner {
     wave.state = Wave::State::kRunning;
     wave.pc = wave.jumps = 0;
     wave.saturates_conversions = false;
+    wave.has_signalled = false;
+    wave.polls = {};
+    wave.alu_hazards = {};
     wave.waits.Reset();
     wave.scoreboard.Reset();
-    wave.private_memory.assign(kernel_.private_bytes * kWaveSize, std::byte{kPoisonByte});
+    wave.private_memory.assign(kernel_.private_bytes * lanes_, std::byte{kPoisonByte});
     wave.scalars.fill(kPoisonWord);
     for (int number = kFirstVgpr; number < kRegisters; ++number) {
-      if (kernel_.registers[number]) wave.Vector(number).fill(kPoisonWord);
+      const bool has_upper_half =
+          number < kFirstAgpr && kernel_.registers[kRegisters + number - kFirstVgpr];
+      if (kernel_.registers[number] || has_upper_half) wave.Vector(number).fill(kPoisonWord);
     }
-    wave.SetPair(kExec, kAllLanes >> std::max((wave.index + 1) * kWaveSize - threads_, 0));
-    for (int lane = 0; lane < kWaveSize; ++lane) {
-      const Dim3 thread = Unflatten(wave.index * kWaveSize + lane, launch_.block);
+    wave.SetPair(kExec, wave.all_lanes >> std::max((wave.index + 1) * lanes_ - threads_, 0));
+    for (int lane = 0; lane < lanes_; ++lane) {
+      const Dim3 thread = Unflatten(wave.index * lanes_ + lane, launch_.block);
       wave.Vector(kFirstVgpr)[lane] = thread[0] | thread[1] << 10 | thread[2] << 20;
     }
     SetUpScalars(wave);
@@ -95,6 +106,8 @@ class GridRunner {
     next += 2 * (has(kernel_.properties, 1) + has(kernel_.properties, 2));
     if (has(kernel_.properties, 3)) wave.SetPair(next, kArgumentsAddress);
 
+    if (kernel_.chip.rdna >= 4) return SetUpTrapRegisters(wave);
+
     next = kernel_.resource_word_2 >> 1 & 31;
     for (int axis = 0; axis < 3; ++axis) {
       if (has(kernel_.resource_word_2, 7 + axis)) wave.scalars[next++] = block_index_[axis];
@@ -104,12 +117,25 @@ class GridRunner {
     if (has(kernel_.resource_word_2, 0) && has(kernel_.properties, 0)) wave.scalars[next] = 0;
   }
 
-  void RunToBarrier(Wave& wave) const {
+  // RDNA4 guide, section 3.5.3.4.
+  void SetUpTrapRegisters(Wave& wave) const {
+    const bool has_y_or_z = (kernel_.resource_word_2 >> 8 & 3) != 0;
+    if (has_y_or_z) wave.scalars[kFirstTtmp + 7] = block_index_[1] | block_index_[2] << 16;
+    wave.scalars[kFirstTtmp + 8] = (has_y_or_z ? 1 << 30 : 0) | wave.index << 25;
+    wave.scalars[kFirstTtmp + 9] = block_index_[0];
+  }
+
+  void RunUntilItWaits(Wave& wave) const {
+    if (wave.state == Wave::State::kPolling) wave.state = Wave::State::kRunning;
     try {
       while (wave.state == Wave::State::kRunning) {
         const Instruction& instruction = kernel_.code[wave.pc];
         wave.waits.Check(wave, instruction);
-        wave.scoreboard.Issue(kernel_, wave.pc);
+        if (kernel_.chip.rdna > 0) {
+          wave.alu_hazards.Issue(kernel_, wave.pc);
+        } else {
+          wave.scoreboard.Issue(kernel_, wave.pc);
+        }
         ++wave.counters().executed;
         wave.next_pc = wave.pc + 1;
         instruction.run(wave);
@@ -126,7 +152,7 @@ class GridRunner {
       }
     } catch (const Fault& fault) {
       throw fault.At(kernel_.source[wave.pc], block_index_,
-                     Unflatten(wave.index * kWaveSize + fault.lane(), launch_.block));
+                     Unflatten(wave.index * lanes_ + fault.lane(), launch_.block));
     }
   }
 
@@ -134,6 +160,7 @@ class GridRunner {
   const Launch& launch_;
   const Schedule& schedule_;
   const int threads_;
+  const int lanes_;
   const int wave_count_;
   std::vector<std::byte> arguments_;
   Block block_;

@@ -1,5 +1,6 @@
 #include "tools/simulator/gcn/statement.h"
 
+#include <algorithm>
 #include <bit>
 #include <cctype>
 #include <format>
@@ -32,7 +33,9 @@ Operand ParseOperand(std::string_view text) {
   operand.negated = Unwrap(text, "neg(", ")") || (!IsNumber(text) && Unwrap(text, "-", ""));
   operand.absolute = Unwrap(text, "|", "|");
   operand.sign_extended = Unwrap(text, "sext(", ")");
-  if (text == "off") {
+  if (Unwrap(text, "", ".l")) operand.part = Operand::Part::kLowHalf;
+  if (Unwrap(text, "", ".h")) operand.part = Operand::Part::kHighHalf;
+  if (text == "off" || text == "null") {
     operand.kind = Operand::Kind::kOff;
   } else if (IsNumber(text) && text.find('.') != std::string_view::npos) {
     operand.kind = Operand::Kind::kReal;
@@ -43,13 +46,14 @@ Operand ParseOperand(std::string_view text) {
   } else if (const auto named = kNamed.find(text); named != kNamed.end()) {
     operand.kind = Operand::Kind::kRegister;
     std::tie(operand.first, operand.count) = named->second;
-  } else if (text.size() > 1 && text.find_first_of("sva") == 0) {
-    std::string_view range = text.substr(1);
+  } else if (text.size() > 1 && text.find_first_of("svat") == 0) {
+    std::string_view range = text.substr(text.starts_with("ttmp") ? 4 : 1);
     Unwrap(range, "[", "]");
     if (!IsNumber(range)) return operand;
     operand.kind = Operand::Kind::kRegister;
     operand.count = Integer(range.substr(range.find(':') + 1)) - Integer(range) + 1;
     operand.first = Integer(range) + (text[0] == 's'   ? 0
+                                      : text[0] == 't' ? kFirstTtmp
                                       : text[0] == 'v' ? kFirstVgpr
                                                        : kFirstAgpr);
   }
@@ -83,9 +87,9 @@ Statement::Statement(std::string_view line) {
   const std::vector<std::string_view> words = Words(line);
   std::string_view name = words.at(0);
   text = name;
-  for (const char* suffix : {"_e32", "_e64", "_sdwa"}) Unwrap(name, "", suffix);
-  opcode = name;
-  bool is_operand = opcode != "s_waitcnt";
+  for (const char* suffix : {"_dpp", "_e32", "_e64", "_sdwa"}) Unwrap(name, "", suffix);
+  opcode = form = name;
+  bool is_operand = opcode != "s_waitcnt" && !Named({"_inv", "_wb"});
   for (size_t i = 1; i < words.size(); ++i) {
     std::string_view word = words[i];
     text += std::format(" {}", word);
@@ -114,6 +118,19 @@ uint32_t Statement::TakeBits(const std::string& modifier, uint32_t otherwise) {
   uint32_t bits = 0;
   for (size_t i = 1; i < list->size(); i += 2) bits |= ((*list)[i] == '1' ? 1 : 0) << i / 2;
   return bits;
+}
+
+bool Statement::Named(std::initializer_list<std::string_view> parts) const {
+  return std::ranges::any_of(parts, [&](auto part) { return form.find(part) != form.npos; });
+}
+
+bool Statement::IsTranscendental() const {
+  return Named({"v_exp", "v_log", "v_rcp", "v_rsq", "v_sqrt", "v_sin", "v_cos"});
+}
+
+size_t Statement::ResultCount() const {
+  const bool has_two = Named({"swap", "_co_", "div_scale", "64_u32", "64_i32"});
+  return has_two && form.starts_with("v_") ? 2 : 1;
 }
 
 void Statement::ExpectOperands(size_t count) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <stdexcept>
@@ -19,6 +20,7 @@ class InvalidCodeObject : public std::runtime_error {
 
 // All registers share one numbering: the hardware's for the scalar ones, then VGPRs, then AGPRs.
 inline constexpr int kVcc = 106;
+inline constexpr int kFirstTtmp = 108;
 inline constexpr int kM0 = 124;
 inline constexpr int kExec = 126;
 inline constexpr int kFirstVgpr = 128;
@@ -27,6 +29,7 @@ inline constexpr int kRegisters = kFirstAgpr + 256;
 
 struct Operand {
   enum class Kind { kRegister, kInteger, kReal, kOff, kOther };
+  enum class Part { kWhole, kLowHalf, kHighHalf };
 
   bool is_vector() const { return kind == Kind::kRegister && first >= kFirstVgpr; }
   bool is_scalar() const { return kind == Kind::kRegister && first < kFirstVgpr; }
@@ -41,6 +44,7 @@ struct Operand {
   bool negated = false;
   bool absolute = false;
   bool sign_extended = false;
+  Part part = Part::kWhole;  // Of a VGPR, as in v1.h.
 };
 
 struct Statement {
@@ -52,14 +56,24 @@ struct Statement {
   // A list such as op_sel:[0,1], with its first entry in bit 0.
   uint32_t TakeBits(const std::string& modifier, uint32_t otherwise = 0);
 
+  // Whether the form has any of these parts.
+  bool Named(std::initializer_list<std::string_view> parts) const;
+  bool IsTranscendental() const;
+  // How many of an ALU instruction's first operands it writes, if it writes any.
+  size_t ResultCount() const;
+
   void ExpectOperands(size_t count) const;
   [[noreturn]] void Refuse(std::string_view why) const;
 
   std::string text;
-  std::string opcode;  // Without its encoding's suffix.
+  std::string form;    // The opcode as it is printed, without its encoding's suffix.
+  std::string opcode;  // The same, as the decoders know it.
   std::vector<Operand> operands;
   std::map<std::string, std::string> modifiers;
+  uint32_t first_word = 0;  // Of its encoding.
   uint32_t next_address = 0;
+  bool is_uniform = false;        // It works on SGPRs and SCC, whatever EXEC holds.
+  bool keeps_other_half = false;  // Of the register that a 16-bit result goes to.
 };
 
 }  // namespace jitattn::sim::gcn

@@ -4,11 +4,12 @@
 #include <deque>
 #include <vector>
 
+#include "tools/simulator/core/vector_clock.h"
 #include "tools/simulator/gcn/kernel.h"
 
 namespace jitattn::sim::gcn {
 
-// A wave's unfinished memory instructions. None finishes until an s_waitcnt forces it to.
+// A wave's unfinished memory instructions. None finishes until a wait forces it to.
 class Waits {
  public:
   // One lane's part of a load straight into LDS.
@@ -18,6 +19,8 @@ class Waits {
     int lane;
     std::array<std::byte, 16> data;
   };
+
+  explicit Waits(uint32_t copy_channel) : copy_channel_(copy_channel) {}
 
   void Reset();
   // Faults if the instruction touches a register that a load has yet to fill.
@@ -31,8 +34,11 @@ class Waits {
   // Until no more than `count` are left.
   void Drain(Wave& wave, Queue queue, size_t count);
 
-  // Other waves may rely on this one's LDS accesses before this time, once they pass a barrier.
-  uint32_t lds_finished() const { return lds_finished_; }
+  // Other waves may rely on the LDS accesses that have finished, once they pass the barrier.
+  void Publish(int wave, VectorClock& barrier) const {
+    barrier.Add(landed_);
+    barrier.finished.AddWarp(wave, lds_finished_);
+  }
 
   std::vector<Copy> new_copies;  // Of the running instruction.
 
@@ -49,6 +55,9 @@ class Waits {
   RegisterSet all_loading_;
   bool busy_ = false;
   uint32_t lds_finished_ = 0;
+  // Loads into LDS finish in an order of their own, so they have a clock of their own.
+  uint32_t copy_channel_;
+  VectorClock landed_;
 };
 
 }  // namespace jitattn::sim::gcn

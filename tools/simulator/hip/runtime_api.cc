@@ -2,7 +2,6 @@
 
 #include <cstdio>
 #include <cstring>
-#include <format>
 
 #include "tools/simulator/hip/hip.h"
 
@@ -74,15 +73,17 @@ CUresult hipDeviceGetName(char* name, int length, CUdevice device) {
   });
 }
 
-// Fills only sharedMemPerBlock, multiProcessorCount and gcnArchName.
+// Fills only sharedMemPerBlock, warpSize, multiProcessorCount and gcnArchName.
 CUresult hipGetDevicePropertiesR0600(std::byte* properties, int device) {
   return HipCall([&](Driver& driver) {
     driver.CheckDevice(device);
     const gcn::Chip& chip = *driver.hip_chip;
+    const int lanes = chip.lanes();
     const size_t lds_bytes = chip.lds_kib << 10;
-    const std::string architecture = std::format("{}:sramecc+:xnack-", chip.target);
+    const std::string architecture = chip.architecture();
     std::memset(&Out(properties), kPoisonByte, 1472);
     std::memcpy(properties + 296, &lds_bytes, sizeof lds_bytes);
+    std::memcpy(properties + 308, &lanes, sizeof lanes);
     std::memcpy(properties + 388, &chip.compute_units, sizeof chip.compute_units);
     std::memcpy(properties + 1160, architecture.c_str(), architecture.size() + 1);
   });
@@ -114,6 +115,14 @@ CUresult hipMallocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
 
 CUresult hipFreeAsync(CUdeviceptr address, CUstream stream) {
   return OnHipDevice([&] { return cuMemFreeAsync(address, stream); });
+}
+
+CUresult hipMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
+  return OnHipDevice([&] { return cuMemcpyHtoD(to, from, bytes); });
+}
+
+CUresult hipMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  return OnHipDevice([&] { return cuMemcpyDtoH(to, from, bytes); });
 }
 
 CUresult hipMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
@@ -154,6 +163,10 @@ CUresult hipStreamEndCapture(CUstream stream, CUgraph* graph) {
 
 CUresult hipThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   return OnHipDevice([&] { return cuThreadExchangeStreamCaptureMode(mode); });
+}
+
+CUresult hipGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  return OnHipDevice([&] { return cuGraphGetNodes(graph, nodes, count); });
 }
 
 CUresult hipGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,

@@ -13,8 +13,9 @@ extern "C" {
 #endif
 
 // Chooses the simulated chip and how many there are (1 to 16; at first, one sm_80). `target` is
-// "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100" or "sm_120" for CUDA, and "gfx90a", "gfx942" or
-// "gfx950" for HIP, whose "gfx1100" loads nothing. Existing handles stay valid.
+// "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100" or "sm_120" for CUDA, and "gfx90a", "gfx942",
+// "gfx950", "gfx1100" to "gfx1103", "gfx1150" to "gfx1153", "gfx1200" or "gfx1201" for HIP, whose
+// "gfx1030" loads nothing. Existing handles stay valid.
 int jitattn_sim_configure(const char* target, int devices);
 
 // Seeds the order of warps. An odd seed also runs the blocks last to first.

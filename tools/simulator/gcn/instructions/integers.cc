@@ -1,6 +1,8 @@
 // Vector moves, integer arithmetic, logic and comparisons.
 
 #include <algorithm>
+#include <format>
+#include <limits>
 
 #include "tools/simulator/gcn/instructions/bit_fields.h"
 #include "tools/simulator/gcn/instructions/lanewise.h"
@@ -25,18 +27,39 @@ void AddOrderings(Decoders& decoders, const std::string& type) {
     const Family add{decoders, "integer"};
     add("min_" + type, [](T a, T b) { return std::min(a, b); });
     add("max_" + type, [](T a, T b) { return std::max(a, b); });
+    add("min3_" + type, [](T a, T b, T c) { return std::min({a, b, c}); });
+    add("max3_" + type, [](T a, T b, T c) { return std::max({a, b, c}); });
+    add("med3_" + type,
+        [](T a, T b, T c) { return std::clamp(c, std::min(a, b), std::max(a, b)); });
+    const auto saturated = [](i64 value) -> T {
+      return std::clamp<i64>(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
+    };
+    const auto plus = [](T a, T b) -> T { return i64{a} + b; };
+    const auto minus = [](T a, T b) -> T { return i64{a} - b; };
+    add.Saturating("add_" + type, plus, [=](T a, T b) { return saturated(i64{a} + b); });
+    add.Saturating("sub_" + type, minus, [=](T a, T b) { return saturated(i64{a} - b); });
     if constexpr (sizeof(T) == 4) {
-      add("min3_" + type, [](T a, T b, T c) { return std::min({a, b, c}); });
-      add("max3_" + type, [](T a, T b, T c) { return std::max({a, b, c}); });
-      add("med3_" + type,
-          [](T a, T b, T c) { return std::clamp(c, std::min(a, b), std::max(a, b)); });
+      add("minmax_" + type, [](T a, T b, T c) { return std::max(std::min(a, b), c); });
+      add("maxmin_" + type, [](T a, T b, T c) { return std::min(std::max(a, b), c); });
+    } else {
+      const auto multiply_add = [](T a, T b, T c) -> T { return i64{a} * b + c; };
+      add("mad_" + type, multiply_add);
+      add("mad_legacy_" + type, multiply_add);
+      add(std::format("mad_{}32_{}", type[0], type),
+          [](T a, T b, u32 c) -> u32 { return i64{a} * b + c; });
+      add.Packed("mad_" + type, multiply_add);
+      add.Packed("add_" + type, plus);
+      add.Packed("sub_" + type, minus);
+      add.Packed("min_" + type, [](T a, T b) { return std::min(a, b); });
+      add.Packed("max_" + type, [](T a, T b) { return std::max(a, b); });
     }
   }
 }
 
 void AddArithmetic(const Family& add) {
-  add("add_u32", [](u32 a, u32 b) { return a + b; });
-  add("subrev_u32", [](u32 a, u32 b) { return b - a; });
+  add.Saturating(
+      "subrev_u32", [](u32 a, u32 b) { return b - a; },
+      [](u32 a, u32 b) { return b - std::min(a, b); });
   add("add3_u32", [](u32 a, u32 b, u32 c) { return a + b + c; });
   add("add_co_u32", [](u32 a, u32 b) { return WithCarry(u64{a} + b); });
   add("sub_co_u32", [](u32 a, u32 b) { return WithCarry(u64{a} - b); });
@@ -50,6 +73,7 @@ void AddArithmetic(const Family& add) {
   add("mul_u32_u24", [](u32 a, u32 b) -> u32 { return Low24(a) * Low24(b); });
   add("mul_i32_i24", [](u32 a, u32 b) -> u32 { return Signed24(a) * Signed24(b); });
   add("mul_hi_u32_u24", [](u32 a, u32 b) -> u32 { return Low24(a) * Low24(b) >> 32; });
+  add("mul_hi_i32_i24", [](u32 a, u32 b) -> u32 { return Signed24(a) * Signed24(b) >> 32; });
   add("mad_u32_u24", [](u32 a, u32 b, u32 c) -> u32 { return Low24(a) * Low24(b) + c; });
   add("mad_i32_i24", [](u32 a, u32 b, u32 c) -> u32 { return Signed24(a) * Signed24(b) + c; });
   add("mad_u64_u32", [](u32 a, u32 b, u64 c) {
@@ -60,18 +84,13 @@ void AddArithmetic(const Family& add) {
     const __int128 sum = static_cast<__int128>(a) * b + c;
     return Carried<u64>{static_cast<u64>(sum), sum < 0};
   });
-  add("add_u16", [](u16 a, u16 b) -> u16 { return a + b; });
-  add("sub_u16", [](u16 a, u16 b) -> u16 { return a - b; });
   add("subrev_u16", [](u16 a, u16 b) -> u16 { return b - a; });
-  add("mul_lo_u16", [](u16 a, u16 b) -> u16 { return u32{a} * b; });
-  add("mad_legacy_u16", [](u16 a, u16 b, u16 c) -> u16 { return u32{a} * b + c; });
-  add.Packed("mad_u16", [](u16 a, u16 b, u16 c) -> u16 { return u32{a} * b + c; });
-  add.Packed("min_u16", [](u16 a, u16 b) { return std::min(a, b); });
-  add.decoders["v_sub_u32"] = [](Statement& statement, const Chip&) {
-    const bool clamps = statement.Take("clamp").has_value();
-    return DecodeLanewise(statement, {{32, 32}, 32, false, false, "integer"},
-                          OverLanes([=](u32 a, u32 b) { return clamps && b > a ? 0 : a - b; }));
-  };
+  const auto times = [](u16 a, u16 b) -> u16 { return u32{a} * b; };
+  add("mul_lo_u16", times);
+  add.Packed("mul_lo_u16", times);
+  add("sad_u32", [](u32 a, u32 b, u32 c) { return std::max(a, b) - std::min(a, b) + c; });
+  add("cvt_u32_u16", [](u16 a) -> u32 { return a; });
+  add("cvt_i32_i16", [](i16 a) -> i32 { return a; });
 }
 
 u32 PermuteBytes(u32 high, u32 low, u32 selectors) {
@@ -122,9 +141,21 @@ void AddBits(const Family& add) {
   add("ffbl_b32", [](u32 a) { return FromBottom(a); });
   add("perm_b32", [](u32 a, u32 b, u32 c) { return PermuteBytes(a, b, c); });
   add("alignbit_b32", [](u32 a, u32 b, u32 c) -> u32 { return (u64{a} << 32 | b) >> c % 32; });
-  add("lshlrev_b16", [](u16 a, u16 b) -> u16 { return b << a % 16; });
-  add("lshrrev_b16", [](u16 a, u16 b) -> u16 { return b >> a % 16; });
-  add("ashrrev_i16", [](u16 a, i16 b) -> u16 { return b >> a % 16; });
+  add("alignbyte_b32", [](u32 a, u32 b, u32 c) -> u32 { return (u64{a} << 32 | b) >> c % 4 * 8; });
+  add("xor3_b32", [](u32 a, u32 b, u32 c) { return a ^ b ^ c; });
+  add("bcnt_u32_b32", [](u32 a, u32 b) -> u32 { return std::popcount(a) + b; });
+  add("bfm_b32", [](u32 a, u32 b) { return ((1u << a % 32) - 1) << b % 32; });
+  add("and_b16", [](u16 a, u16 b) -> u16 { return a & b; });
+  add("or_b16", [](u16 a, u16 b) -> u16 { return a | b; });
+  add("xor_b16", [](u16 a, u16 b) -> u16 { return a ^ b; });
+  add("not_b16", [](u16 a) -> u16 { return ~a; });
+  const auto alone_and_packed = [&](const std::string& opcode, auto function) {
+    add(opcode, function);
+    add.Packed(opcode, function);
+  };
+  alone_and_packed("lshlrev_b16", [](u16 a, u16 b) -> u16 { return b << a % 16; });
+  alone_and_packed("lshrrev_b16", [](u16 a, u16 b) -> u16 { return b >> a % 16; });
+  alone_and_packed("ashrrev_i16", [](u16 a, i16 b) -> u16 { return b >> a % 16; });
   add("lshlrev_b32", [](u32 a, u32 b) { return b << a % 32; });
   add("lshrrev_b32", [](u32 a, u32 b) { return b >> a % 32; });
   add("ashrrev_i32", [](u32 a, i32 b) { return b >> a % 32; });
@@ -143,6 +174,8 @@ void AddBits(const Family& add) {
 
 void AddIntegers(Decoders& decoders) {
   const Family move{decoders, "move"};
+  move("mov_b16", [](u16 a) { return a; });
+  move("cndmask_b16", [](u16 a, u16 b, bool c) { return c ? b : a; });
   move("mov_b32", [](u32 a) { return a; });
   move("mov_b64", [](u64 a) { return a; });
   move("cndmask_b32", [](u32 a, u32 b, bool c) { return c ? b : a; });

@@ -1,5 +1,6 @@
 // Vector instructions that treat each lane alike. One is given as a function of a lane's operands;
-// its types say how wide they are, and this file does the modifiers, SDWA and EXEC.
+// its types say how wide they are, and this file does the modifiers, SDWA, DPP, halves of registers
+// and EXEC.
 
 #pragma once
 
@@ -27,6 +28,9 @@ struct Carried {
 };
 
 struct Half {
+  static Half Of(double value) { return {static_cast<u16>(EncodeFloat(value, kFloat16))}; }
+  float value() const { return Float16ToFloat(bits); }
+
   u16 bits;
 };
 
@@ -52,6 +56,7 @@ struct LaneShape {
   bool carries;
   bool reads_result;  // The destination is the last operand too.
   std::string_view category;
+  bool can_clamp = false;  // Its result is an f32.
 };
 
 Instruction DecodeLanewise(Statement& statement, const LaneShape& shape, LaneFunction function);
@@ -95,21 +100,31 @@ void Put(Outputs& rows, int lane, T value) {
 
 template <typename Function, typename Result, typename... Operands>
 LaneFunction OverLanes(Function function, Result (Function::* /*call*/)(Operands...) const) {
-  return [function](const Wave&, const Inputs& inputs, Outputs& __restrict outputs) {
+  return [function](const Wave& wave, const Inputs& inputs, Outputs& __restrict outputs) {
     [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-      for (int lane = 0; lane < kWaveSize; ++lane) {
-        Put(outputs, lane, function(Get<Operands>(inputs[kIndex], lane)...));
+      constexpr int kStep = 32;
+      const int lanes = wave.lanes;
+      for (int first = 0; first < lanes; first += kStep) {
+        for (int lane = first; lane < first + kStep; ++lane) {
+          Put(outputs, lane, function(Get<Operands>(inputs[kIndex], lane)...));
+        }
       }
     }(std::index_sequence_for<Operands...>());
   };
 }
 
+template <typename T>
+constexpr bool kCarries = false;
+template <typename T>
+constexpr bool kCarries<Carried<T>> = true;
+
 template <typename Function, typename Result, typename... Operands>
 LaneShape ShapeOf(Result (Function::* /*call*/)(Operands...) const) {
-  return {{kWidth<Operands>...}, kWidth<Result>, requires(Result result){result.carry;
+  return {.widths = {kWidth<Operands>...},
+          .result_width = kWidth<Result>,
+          .carries = kCarries<Result>,
+          .can_clamp = std::is_same_v<Result, float>};
 }
-};  // namespace lanewise
-}  // namespace jitattn::sim::gcn
 
 }  // namespace lanewise
 
@@ -127,6 +142,17 @@ struct Family {
                   Destination destination = Destination::kWritten) const {
     Add(opcode, lanewise::ShapeOf(&Function::operator()), destination,
         [function] { return OverLanes(function); });
+  }
+
+  // With the clamp modifier, the second function stands for the first.
+  template <typename Function, typename Clamped>
+  void Saturating(const std::string& opcode, Function function, Clamped clamped) const {
+    LaneShape shape = lanewise::ShapeOf(&Function::operator());
+    shape.category = category;
+    decoders["v_" + opcode] = [=](Statement& statement, const Chip&) {
+      return DecodeLanewise(statement, shape,
+                            statement.Take("clamp") ? OverLanes(clamped) : OverLanes(function));
+    };
   }
 
   // The same on each half of a pair of f32 or of 16-bit values.

@@ -1,8 +1,14 @@
-// MFMA: D (M x M) = A (M x K) B (K x M) + C, whatever EXEC holds.
+// MFMA and WMMA: D (M x M) = A (M x K) B (K x M) + C, whatever EXEC holds.
 //
-// Lane l has row l % M of A and column l % M of B, and the (l / M)th share of their K. It has
-// column l % M of D too, where each four registers are four adjacent rows, and the lane groups take
-// turns.
+// The lanes form groups of M. Lane l has row l % M of A and column l % M of B and of D. Each group
+// has a share of the K of A and B, except on RDNA3, where both groups must have all of it. The
+// registers of D hold runs of adjacent rows, and the groups take turns:
+//
+//   CDNA    runs of 4   section 7.1 of each guide
+//   RDNA3   runs of 1   section 7.9
+//   RDNA4   runs of 8   section 7.12.2
+//
+// A and B order their K alike, so how a share is chosen shows only in the rounding.
 
 #include <cmath>
 #include <format>
@@ -18,63 +24,105 @@ constexpr int kMostElements = 2048;  // Of A or B.
 // How one side's codes become floats.
 class Side {
  public:
-  Side(const Operand& operand, FloatFormat format, bool flushes)
-      : first_(operand.first), format_(format), flushes_(flushes) {
-    if (format.sign_bit() != 0x80) return;
+  Side(std::string_view name, const Operand& operand, FloatFormat format, const Chip& chip)
+      : name_(name),
+        operand_(operand),
+        format_(format),
+        bits_(1 + format.exponent_bits + format.fraction_bits),
+        flushes_(chip.cdna == 2),
+        is_repeated_(chip.rdna == 3) {
+    if (bits_ != 8) return;
     for (uint32_t code = 0; code < 256; ++code) bytes_.push_back(DecodeFloat(code, format));
   }
 
   // As [k][l % M].
-  template <int kSide>
+  template <int kSide, int kLanes>
   void Read(Wave& wave, int depth, float* __restrict values) const {
-    const int share = depth * kSide / kWaveSize;
-    const int in_a_word = bytes_.empty() ? 2 : 4;
+    if (is_repeated_) CheckRepetition(wave);
+    const int groups = is_repeated_ ? 1 : kLanes / kSide;
+    const int share = depth / groups;
     for (int element = 0; element < share; ++element) {
-      const Row& words = wave.Vector(first_ + element / in_a_word);
-      const int shift = element % in_a_word * 32 / in_a_word;
-      Lanes<float> decoded;
-      Decode(words, shift, decoded);
-      for (int group = 0; group < kWaveSize / kSide; ++group) {
+      std::array<float, kLanes> decoded;
+      Decode<kLanes>(wave.Vector(operand_.first + element * bits_ / 32), element * bits_ % 32,
+                     decoded);
+      for (int group = 0; group < groups; ++group) {
         std::copy_n(&decoded[group * kSide], kSide, &values[(group * share + element) * kSide]);
       }
     }
   }
 
  private:
-  void Decode(const Row& words, int shift, Lanes<float>& values) const {
-    if (!bytes_.empty()) {
-      for (int lane = 0; lane < kWaveSize; ++lane)
-        values[lane] = bytes_[words[lane] >> shift & 0xff];
-      return;
-    }
-    const bool is_half = format_.exponent_bits == kFloat16.exponent_bits;
-    for (int lane = 0; lane < kWaveSize; ++lane) {
-      const uint16_t stored = words[lane] >> shift;
-      const uint16_t code = flushes_ ? FlushSubnormal(stored, format_) : stored;
-      values[lane] = is_half ? Float16ToFloat(code) : Bfloat16ToFloat(code);
+  void CheckRepetition(Wave& wave) const {
+    for (int i = 0; i < operand_.count; ++i) {
+      const Row& words = wave.Vector(operand_.first + i);
+      if (std::equal(&words[0], &words[16], &words[16])) continue;
+      const int lane = std::mismatch(&words[0], &words[16], &words[16]).first - words.data();
+      throw Fault(FaultKind::kIllegalOperand, lane,
+                  std::format("lanes {} and {} differ in register {} of {}, which RDNA3 needs "
+                              "in both halves of the wave",
+                              lane, lane + 16, i, name_));
     }
   }
 
-  int first_;
+  template <int kLanes>
+  void Decode(const Row& words, int shift, std::array<float, kLanes>& values) const {
+    if (bits_ == 32) {
+      std::memcpy(&values, &words, sizeof values);
+    } else if (bits_ == 8) {
+      for (int lane = 0; lane < kLanes; ++lane) values[lane] = bytes_[words[lane] >> shift & 0xff];
+    } else {
+      const bool is_half = format_.exponent_bits == kFloat16.exponent_bits;
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const uint16_t stored = words[lane] >> shift;
+        const uint16_t code = flushes_ ? FlushSubnormal(stored, format_) : stored;
+        values[lane] = is_half ? Float16ToFloat(code) : Bfloat16ToFloat(code);
+      }
+    }
+  }
+
+  std::string_view name_;
+  Operand operand_;
   FloatFormat format_;
+  int bits_;
   bool flushes_;
+  bool is_repeated_;
   std::vector<float> bytes_;
 };
 
-template <int kSide>
+// One row of D. A product of narrow floats is exact in f32, so only f32 needs to be fused.
+template <int kSide, bool kIsFused>
+void AddProducts(const float* row, const float* columns, int depth, uint32_t* sums) {
+  std::array<float, kSide> line;
+  std::memcpy(&line, sums, sizeof line);
+  for (int k = 0; k < depth; ++k) {
+    const float factor = row[k * kSide];
+    for (int j = 0; j < kSide; ++j) {
+      const float other = columns[k * kSide + j];
+      line[j] = kIsFused ? std::fma(factor, other, line[j]) : line[j] + factor * other;
+    }
+  }
+  std::memcpy(sums, &line, sizeof line);
+}
+
+template <int kSide, int kLanes = kMostLanes, bool kIsFused = false>
 Instruction Multiply(Statement& statement, const Chip& chip, int depth, FloatFormat left,
                      FloatFormat right) {
-  constexpr int kGroups = kWaveSize / kSide;
+  constexpr int kGroups = kLanes / kSide;
   constexpr int kSums = kSide / kGroups;
   statement.ExpectOperands(4);
   const std::vector<Operand>& operands = statement.operands;
-  return {[a = Side(operands[1], left, chip.mfma_flushes_subnormals),
-           b = Side(operands[2], right, chip.mfma_flushes_subnormals), c = operands[3],
-           d = operands[0].first, depth](Wave& wave) {
+  const int run = chip.cdna > 0 ? 4 : chip.rdna == 3 ? 1 : 8;
+  std::array<int, kSide> row_at;
+  for (int i = 0; i < kSide; ++i) {
+    const int sum = i / kGroups;
+    row_at[i] = (sum / run * kGroups + i % kGroups) * run + sum % run;
+  }
+  return {[a = Side("A", operands[1], left, chip), b = Side("B", operands[2], right, chip),
+           c = operands[3], d = operands[0].first, depth, row_at](Wave& wave) {
             std::array<float, kMostElements> rows;
             std::array<float, kMostElements> columns;
-            a.template Read<kSide>(wave, depth, rows.data());
-            b.template Read<kSide>(wave, depth, columns.data());
+            a.template Read<kSide, kLanes>(wave, depth, rows.data());
+            b.template Read<kSide, kLanes>(wave, depth, columns.data());
             std::array<Row, kSums> sums;
             for (int i = 0; i < kSums; ++i) {
               if (c.is_vector()) {
@@ -83,15 +131,8 @@ Instruction Multiply(Statement& statement, const Chip& chip, int depth, FloatFor
                 sums[i].fill(c.Bits(32));
               }
               for (int group = 0; group < kGroups; ++group) {
-                const int row = (i / 4 * kGroups + group) * 4 + i % 4;
-                std::array<float, kSide> line;
-                std::memcpy(&line, &sums[i][group * kSide], sizeof line);
-                // Each product is exact in f32.
-                for (int k = 0; k < depth; ++k) {
-                  const float factor = rows[k * kSide + row];
-                  for (int j = 0; j < kSide; ++j) line[j] += factor * columns[k * kSide + j];
-                }
-                std::memcpy(&sums[i][group * kSide], &line, sizeof line);
+                AddProducts<kSide, kIsFused>(&rows[row_at[i * kGroups + group]], columns.data(),
+                                             depth, &sums[i][group * kSide]);
               }
             }
             std::ranges::copy(sums, &wave.Vector(d));
@@ -99,9 +140,30 @@ Instruction Multiply(Statement& statement, const Chip& chip, int depth, FloatFor
           "matrix"};
 }
 
+// Of a name such as "fp8_bf8".
+template <int kSide, int kLanes>
+void AddFp8Pairs(Decoders& decoders, const std::string& prefix, int depth) {
+  for (const std::string_view types : {"fp8_fp8", "fp8_bf8", "bf8_fp8", "bf8_bf8"}) {
+    decoders[std::format("{}_{}", prefix, types)] = [=](Statement& statement, const Chip& chip) {
+      return Multiply<kSide, kLanes>(statement, chip, depth, types[0] == 'f' ? chip.fp8 : chip.bf8,
+                                     types[4] == 'f' ? chip.fp8 : chip.bf8);
+    };
+  }
+}
+
+void AddWmma(Decoders& decoders) {
+  for (const auto& [type, format] : {std::pair{"f16", kFloat16}, {"bf16", kBfloat16}}) {
+    decoders[std::format("v_wmma_f32_16x16x16_{}", type)] = [format](Statement& statement,
+                                                                     const Chip& chip) {
+      return Multiply<16, 32>(statement, chip, 16, format, format);
+    };
+  }
+  AddFp8Pairs<16, 32>(decoders, "v_wmma_f32_16x16x16", 16);
+}
+
 template <int kSide>
 void AddShapes(Decoders& decoders) {
-  constexpr int kGroups = kWaveSize / kSide;
+  constexpr int kGroups = kMostLanes / kSide;
   const auto name = [](int depth, std::string_view types) {
     return std::format("v_mfma_f32_{0}x{0}x{1}{2}", kSide, depth, types);
   };
@@ -121,12 +183,11 @@ void AddShapes(Decoders& decoders) {
       return Multiply<kSide>(statement, chip, kGroups * wide.share, wide.format, wide.format);
     };
   }
-  for (const std::string_view types : {"_fp8_fp8", "_fp8_bf8", "_bf8_fp8", "_bf8_bf8"}) {
-    decoders[name(8 * kGroups, types)] = [types](Statement& statement, const Chip& chip) {
-      return Multiply<kSide>(statement, chip, 8 * kGroups, types[1] == 'f' ? chip.fp8 : chip.bf8,
-                             types[5] == 'f' ? chip.fp8 : chip.bf8);
-    };
-  }
+  decoders[name(kGroups, "f32")] =
+      decoders[name(kGroups, "_f32")] = [](Statement& statement, const Chip& chip) {
+        return Multiply<kSide, kMostLanes, true>(statement, chip, kGroups, kFloat32, kFloat32);
+      };
+  AddFp8Pairs<kSide, kMostLanes>(decoders, name(8 * kGroups, ""), 8 * kGroups);
   decoders[name(32 * kGroups, "_f8f6f4")] = [](Statement& statement, const Chip& chip) {
     const auto format = [&](const std::string& modifier) {
       const int64_t code = statement.TakeInteger(modifier);
@@ -142,6 +203,7 @@ void AddShapes(Decoders& decoders) {
 void AddMatrix(Decoders& decoders) {
   AddShapes<16>(decoders);
   AddShapes<32>(decoders);
+  AddWmma(decoders);
 }
 
 }  // namespace jitattn::sim::gcn

@@ -1,4 +1,4 @@
-// The scalar unit: arithmetic, branches, barriers and waits.
+// The scalar unit: integer arithmetic and logic.
 
 #include <algorithm>
 #include <bit>
@@ -115,6 +115,13 @@ void AddArithmetic(Decoders& decoders) {
            {"max_u32", Choose<u32, std::greater<>>},
            {"cselect_b32", OF_BOTH(scc ? a : b)},
            {"cselect_b64", OF_BOTH(scc ? a : b)},
+           {"add_u64", OF_BOTH(a + b)},
+           {"sub_u64", OF_BOTH(a - b)},
+           {"mul_u64", OF_BOTH(a * b)},
+           {"bfm_b64", OF_BOTH(((u64{1} << a % 64) - 1) << b % 64)},
+           {"pack_lh_b32_b16", OF_BOTH((a & 0xffff) | (b & 0xffff0000))},
+           {"pack_hl_b32_b16", OF_BOTH(a >> 16 | b << 16)},
+           {"pack_hh_b32_b16", OF_BOTH(a >> 16 | (b & 0xffff0000))},
            {"pack_ll_b32_b16", OF_BOTH((a & 0xffff) | b << 16)}}) {
     Add(decoders, name, Form::kBinary, function);
   }
@@ -127,6 +134,8 @@ void AddArithmetic(Decoders& decoders) {
            {"ashr_i64", OF_BOTH(static_cast<i64>(a) >> b % 64)},
            {"bfe_u32", OF_BOTH(Field(a, b % 32, b >> 16 & 127))},
            {"bfe_i32", OF_BOTH(SignedField(Signed(a), b % 32, b >> 16 & 127))},
+           {"absdiff_i32", OF_BOTH(std::abs(Signed(a - b)))},
+           {"bfe_u64", OF_BOTH(Field(a, b % 64, b >> 16 & 127))},
            {"bfe_i64", OF_BOTH(SignedField(a, b % 64, b >> 16 & 127))}}) {
     Add(decoders, name, Form::kBinary, function, Scc::kNonZero);
   }
@@ -143,6 +152,9 @@ void AddArithmetic(Decoders& decoders) {
   Add(decoders, "sext_i32_i16", Form::kUnary, OF_A(SignedField(a, 0, 16)));
   Add(decoders, "not_b32", Form::kUnary, OF_A(~a), Scc::kNonZero);
   Add(decoders, "not_b64", Form::kUnary, OF_A(~a), Scc::kNonZero);
+  Add(decoders, "bcnt1_i32_b32", Form::kUnary, OF_A(std::popcount(a)), Scc::kNonZero);
+  Add(decoders, "bcnt1_i32_b64", Form::kUnary, OF_A(std::popcount(a)), Scc::kNonZero);
+  Add(decoders, "brev_b64", Form::kUnary, OF_A(u64{Reversed(a)} << 32 | Reversed(a >> 32)));
   Add(decoders, "abs_i32", Form::kUnary, OF_A(std::abs(Signed(a))), Scc::kNonZero);
   Add(decoders, "movk_i32", Form::kImmediate, [](u64, u64 b, bool&) { return b; });
   Add(decoders, "addk_i32", Form::kImmediate, OF_BOTH(WithOverflow(Signed(a) + Signed(b), scc)));
@@ -151,6 +163,8 @@ void AddArithmetic(Decoders& decoders) {
   Add(decoders, "bitset1_b32", Form::kImmediate, OF_BOTH(a | u64{1} << b % 32));
   Add(decoders, "bitcmp0_b32", Form::kCompare, OF_BOTH(scc = (a >> b % 32 & 1) == 0));
   Add(decoders, "bitcmp1_b32", Form::kCompare, OF_BOTH(scc = (a >> b % 32 & 1) == 1));
+  Add(decoders, "bitcmp0_b64", Form::kCompare, OF_BOTH(scc = (a >> b % 64 & 1) == 0));
+  Add(decoders, "bitcmp1_b64", Form::kCompare, OF_BOTH(scc = (a >> b % 64 & 1) == 1));
   AddComparisons<i32>(decoders, "i32");
   AddComparisons<u32>(decoders, "u32");
   AddComparisons<u64>(decoders, "u64");
@@ -168,12 +182,13 @@ void AddLogic(Decoders& decoders) {
                                        {"xnor", OF_BOTH(~(a ^ b))}}) {
     Add(decoders, name + "_b32", Form::kBinary, function, Scc::kNonZero);
     Add(decoders, name + "_b64", Form::kBinary, function, Scc::kNonZero);
-    decoders["s_" + name + "_saveexec_b64"] = [function](Statement& statement,
-                                                         const Chip&) -> Instruction {
+    decoders["s_" + name + "_saveexec_b32"] = decoders["s_" + name + "_saveexec_b64"] =
+        [function](Statement& statement, const Chip&) -> Instruction {
       statement.ExpectOperands(2);
       return {[function, operands = statement.operands](Wave& wave) {
                 const u64 before = wave.exec();
-                wave.SetPair(kExec, function(wave.Scalar(operands[1], 64), before, wave.scc));
+                wave.SetScalar({Operand::Kind::kRegister, kExec, wave.lanes / 32},
+                               function(wave.Scalar(operands[1], wave.lanes), before, wave.scc));
                 wave.SetScalar(operands[0], before);
                 wave.scc = wave.exec() != 0;
               },
@@ -185,88 +200,11 @@ void AddLogic(Decoders& decoders) {
 #undef OF_A
 #undef OF_BOTH
 
-void Jump(Wave& wave, u32 address) {
-  const std::map<u32, u32>& index_at = wave.block.kernel.index_at;
-  const auto found = index_at.find(address);
-  wave.next_pc = found != index_at.end() ? found->second : UINT32_MAX;
-  ++wave.jumps;
-}
-
-void AddBranches(Decoders& decoders) {
-  using Condition = bool (*)(const Wave&);
-  for (const auto& [name, holds] : std::map<std::string, Condition>{
-           {"s_branch", [](const Wave&) { return true; }},
-           {"s_cbranch_scc0", [](const Wave& wave) { return !wave.scc; }},
-           {"s_cbranch_scc1", [](const Wave& wave) { return wave.scc; }},
-           {"s_cbranch_vccz", [](const Wave& wave) { return wave.Pair(kVcc) == 0; }},
-           {"s_cbranch_vccnz", [](const Wave& wave) { return wave.Pair(kVcc) != 0; }},
-           {"s_cbranch_execz", [](const Wave& wave) { return wave.exec() == 0; }},
-           {"s_cbranch_execnz", [](const Wave& wave) { return wave.exec() != 0; }}}) {
-    decoders[name] = [holds](Statement& statement, const Chip&) -> Instruction {
-      statement.ExpectOperands(1);
-      const u32 to =
-          statement.next_address + 4 * static_cast<int16_t>(statement.operands[0].integer);
-      return {[=](Wave& wave) {
-                if (holds(wave)) Jump(wave, to);
-              },
-              "control"};
-    };
-  }
-  decoders["s_getpc_b64"] = [](Statement& statement, const Chip&) -> Instruction {
-    return {[result = statement.operands.at(0), next = statement.next_address](Wave& wave) {
-              wave.SetScalar(result, next);
-            },
-            "control"};
-  };
-  decoders["s_setpc_b64"] = [](Statement& statement, const Chip&) -> Instruction {
-    return {[to = statement.operands.at(0)](Wave& wave) { Jump(wave, wave.Scalar(to)); },
-            "control"};
-  };
-}
-
-Instruction Wait(Statement& statement, const Chip& /*chip*/) {
-  const auto count = [&](const std::string& counter) -> size_t {
-    return statement.modifiers.contains(counter) ? statement.TakeInteger(counter) : SIZE_MAX;
-  };
-  count("expcnt");
-  return {[vector = count("vmcnt"), lds = count("lgkmcnt")](Wave& wave) {
-            wave.waits.Drain(wave, Queue::kVectorMemory, vector);
-            wave.waits.Drain(wave, Queue::kLds, lds);
-            if (lds == 0) wave.waits.Drain(wave, Queue::kScalarMemory, 0);
-          },
-          "barrier"};
-}
-
-Instruction SetMode(Statement& statement, const Chip& /*chip*/) {
-  if (statement.text.find("hwreg(HW_REG_MODE, 23, 1)") == std::string::npos) {
-    statement.Refuse("only MODE.FP16_OVFL is simulated");
-  }
-  return {
-      [on = statement.operands.at(1).integer != 0](Wave& wave) { wave.saturates_conversions = on; },
-      "control"};
-}
-
 }  // namespace
 
 void AddScalar(Decoders& decoders) {
   AddArithmetic(decoders);
   AddLogic(decoders);
-  AddBranches(decoders);
-  decoders["s_waitcnt"] = Wait;
-  decoders["s_setreg_imm32_b32"] = SetMode;
-  decoders["s_nop"] = decoders["s_setprio"] = [](Statement&, const Chip&) -> Instruction {
-    return {[](Wave&) {}, "control"};
-  };
-  decoders["s_barrier"] = [](Statement&, const Chip&) -> Instruction {
-    return {[](Wave& wave) { wave.state = Wave::State::kAtBarrier; }, "barrier"};
-  };
-  decoders["s_endpgm"] = [](Statement&, const Chip&) -> Instruction {
-    return {[](Wave& wave) {
-              wave.waits.Drain(wave, Queue::kLds, 0);
-              wave.state = Wave::State::kEnded;
-            },
-            "control"};
-  };
 }
 
 }  // namespace jitattn::sim::gcn

@@ -1,4 +1,4 @@
-// The dependencies that the hardware does not check, for the instructions that are simulated.
+// The dependencies that CDNA does not check, for the instructions that are simulated.
 //
 // They come from the ISA guides: section 4.5 of each, and for MFMA section 7.2 (CDNA2), 7.5 (CDNA3)
 // or 7.6 (CDNA4). Each instruction stamps the registers that it leaves busy, and looks at the
@@ -23,6 +23,7 @@ enum class Event : uint8_t {
   kTranscendentalWrite,
   kShiftedWrite,
   kMatrixWrite,
+  kF32MatrixWrite,
   kAddendRead,
   kStoreRead,
   kCount,

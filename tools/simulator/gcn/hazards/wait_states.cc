@@ -1,4 +1,4 @@
-#include "tools/simulator/gcn/wait_states.h"
+#include "tools/simulator/gcn/hazards/wait_states.h"
 
 #include <algorithm>
 #include <format>
@@ -36,8 +36,7 @@ class Rules {
 
  private:
   bool Named(std::initializer_list<std::string_view> parts) const {
-    return std::ranges::any_of(
-        parts, [&](auto part) { return statement_.opcode.find(part) != std::string::npos; });
+    return statement_.Named(parts);
   }
   bool Says(std::string_view text) const { return statement_.text.find(text) != std::string::npos; }
 
@@ -51,39 +50,48 @@ class Rules {
         {{event, operand.first, operand.count}, wait_states, what, is_forwarded});
   }
   void NeedProduct(const Operand& operand) {
-    if (operand.is_vector())
-      Need(Event::kMatrixWrite, operand, cdna_ >= 4 ? 4 : 3, "an MFMA's result");
+    if (!operand.is_vector()) return;
+    Need(Event::kMatrixWrite, operand, cdna_ >= 4 ? 4 : 3, "an MFMA's result");
+    Need(Event::kF32MatrixWrite, operand, cdna_ >= 3 ? 2 : 3, "an MFMA's result");
   }
 
-  // A 32x32 product takes 8 passes and a 16x16 one 4, or twice that on CDNA2 and at the greatest
-  // depth of fp8.
+  // A 32x32 product takes 8 passes and a 16x16 one 4, or twice that on CDNA2, in f32 and at the
+  // greatest depth of fp8. The guides call a product of f32 an SGEMM, and give it rows of its own.
   void Matrix() {
-    timing_.passes = (Named({"32x32"}) ? 8 : 4) * (cdna_ == 2 || Named({"f8f6f4"}) ? 2 : 1);
+    const bool is_f32 = statement_.form.ends_with("f32");
+    timing_.passes =
+        (Named({"32x32"}) ? 8 : 4) * (cdna_ == 2 || is_f32 || Named({"f8f6f4"}) ? 2 : 1);
     for (const Operand& source : operands_.subspan(1)) {
       Need(Event::kVectorWrite, source, 2, "a VALU's result, in an MFMA");
     }
     NeedProduct(operands_[1]);
     NeedProduct(operands_[2]);
-    Need(Event::kMatrixWrite, operands_[3], cdna_ - 2, "a part of an MFMA's result, as SrcC",
+    Need(Event::kMatrixWrite, operands_[3], is_f32 ? std::min(cdna_ - 2, 1) : cdna_ - 2,
+         "a part of an MFMA's result, as SrcC",
          /*is_forwarded=*/true);
-    Leave(Event::kMatrixWrite, operands_[0]);
-    Leave(Event::kAddendRead, operands_[3]);
+    if (is_f32 || cdna_ < 4) {
+      Need(Event::kF32MatrixWrite, operands_[3], 0, "a part of an MFMA's result, as SrcC",
+           /*is_forwarded=*/true);
+    }
+    Leave(is_f32 ? Event::kF32MatrixWrite : Event::kMatrixWrite, operands_[0]);
+    if (!is_f32 || cdna_ == 2) Leave(Event::kAddendRead, operands_[3]);
   }
 
   void Vector() {
     const bool swaps = Named({"swap"});
-    const size_t results = swaps || Named({"_co_", "div_scale", "64_u32", "64_i32"}) ? 2 : 1;
-    const bool is_transcendental = Named({"v_exp", "v_log", "v_rcp", "v_rsq", "v_sqrt"});
+    const size_t results = statement_.ResultCount();
+    const bool is_transcendental = statement_.IsTranscendental();
     const bool makes_fp8 = Named({"8_f32"});
     // A carry is forwarded at once.
     const size_t end = operands_.size() - (Named({"v_addc", "v_subb", "v_cndmask"}) ? 1 : 0);
-    const size_t begin = swaps || makes_fp8 || Named({"v_fmac"}) ? 0 : results;
+    const size_t begin = swaps || makes_fp8 || Named({"v_fmac", "v_mac"}) ? 0 : results;
     for (const Operand& source : operands_.subspan(begin, end - begin)) {
       VectorSource(source, is_transcendental);
     }
     if (Named({"v_readlane", "v_writelane"})) {
       Need(Event::kVectorWrite, operands_[2], 4, "a VALU's SGPR, to select a lane");
     }
+    if (Says("_dpp ")) Need(Event::kVectorWrite, operands_[results], 2, "a VALU's result, by DPP");
     if (Named({"v_div_fmas"})) Need(Event::kVectorWrite, kVccPair, 4, "a VALU's VCC");
     // The guides ask for a wait between the two halves of a conversion to fp8. Triton leaves none.
     for (const Operand& result : operands_.first(results)) {
