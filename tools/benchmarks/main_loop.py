@@ -25,7 +25,9 @@ _SHAPES = {
     r"[HQ]MMA\.(16)(8)(\d+)": 32,
     r"[HQ]GMMA\.(\d+)x(\d+)x(\d+)": 128,
     r"v_mfma_f32_(\d+)x(\d+)x(\d+)": 64,
+    r"v_wmma_f32_(\d+)x(\d+)x(\d+)": 32,
 }
+_QUARTER_RATE = re.compile(r"v_(exp|log|rcp|rsq|sqrt|sin|cos)_|v_mul_(lo|hi)_[iu]32|v_mad_[iu]64")
 _MOST_REPEATS = 16  # Of an inner loop.
 
 Amounts = tuple[float, ...]
@@ -36,6 +38,7 @@ class Instruction:
     opcode: str
     products: float  # Multiply-adds for each lane of a warp.
     loaded_bytes: int  # From global memory, for each lane.
+    slots: int  # How often the wave could have issued a plain instruction meanwhile.
     falls_through: bool
     target: str | None
 
@@ -87,6 +90,11 @@ class Turn:
     def others(self) -> float:
         return sum(not each.products for each in self.instructions) / self.scores
 
+    @property
+    def slots(self) -> float:
+        """Of those, on AMD."""
+        return sum(each.slots for each in self.instructions if not each.products) / self.scores
+
 
 def disassembly(binary: bytes, amd: bool) -> str:
     tool = ["llvm-objdump", "-d", "--symbolize-operands"] if amd else ["nvdisasm", "--print-code"]
@@ -108,8 +116,16 @@ def _loaded_bytes(opcode: str) -> int:
     if re.match(r"LDG(STS)?\.", opcode):
         bits = re.search(r"\.[US]?(8|16|64|128)\b", opcode)
         return int(bits[1]) // 8 if bits else 4
-    words = re.match(r"(?:buffer|global)_load_dword(?:x(\d))?", opcode)
-    return 4 * int(words[1] or 1) if words else 0
+    words = re.match(r"(?:buffer|global)_load_(?:dword(?:x(\d))?|b(\d+))", opcode)
+    if not words:
+        return 0
+    return int(words[2]) // 8 if words[2] else 4 * int(words[1] or 1)
+
+
+def _slots(opcode: str, operands: str) -> int:
+    if opcode == "s_nop":
+        return 1 + int(operands.split()[0], 0)
+    return 4 if _QUARTER_RATE.match(opcode) else 1
 
 
 def _parse(text: str) -> tuple[list[Instruction], dict[str, int]]:
@@ -124,7 +140,7 @@ def _parse(text: str) -> tuple[list[Instruction], dict[str, int]]:
             conditional = guard or opcode.startswith(("s_cbranch", "BRA.DIV")) or "," in operands
             leaves = opcode.startswith(_JUMPS + _ENDS) and not conditional
             target = jump[0] if jump else None
-            amounts = _products(opcode), _loaded_bytes(opcode)
+            amounts = _products(opcode), _loaded_bytes(opcode), _slots(opcode, operands)
             instructions.append(Instruction(opcode, *amounts, not leaves, target))
     return instructions, labels
 
