@@ -50,10 +50,9 @@ void RunSequentially(const KernelContext& context, const ForwardSteps& steps,
       const KeyBlock block = steps.VisiblePart({first_key, kv[0].rows});
       If(steps.banded() ? block.keys.begin < block.keys.end : tile::Bool(true), [&] {
         Mark(phases::kQK);
-        const SoftmaxStep step =
-            steps.Weigh(tiles.Multiply(*query, kv[0].WithRows(block.keys)).Await(), block);
         const bool defers = context.blueprint.defer != 0;
-        if (defers) steps.Rescale(step);
+        const SoftmaxStep step = steps.Weigh(
+            tiles.Multiply(*query, kv[0].WithRows(block.keys)).Await(), block, /*rescales=*/defers);
         Mark(phases::kPV);
         tiles
             .MultiplyInto(steps.output(), step.weights, kv[1].WithRows(block.keys),
@@ -62,6 +61,7 @@ void RunSequentially(const KernelContext& context, const ForwardSteps& steps,
       });
     });
   });
+  if (context.blueprint.stagger != 0) tiles.Settle();
   for_each_warp([&] { steps.Write(); });
 }
 
@@ -227,7 +227,8 @@ Needs ForwardNeeds(const AttentionSignature& signature, const Blueprint& bluepri
   needs.intermediates = 1;  // The scores, which become the weights.
   needs.knobs = {&Blueprint::pack,       &Blueprint::split,   &Blueprint::slices,
                  &Blueprint::defer,      &Blueprint::overlap, &Blueprint::turns,
-                 &Blueprint::persistent, &Blueprint::queue,   &Blueprint::outbox};
+                 &Blueprint::persistent, &Blueprint::queue,   &Blueprint::outbox,
+                 &Blueprint::stagger,    &Blueprint::xcd};
   if (ToleratesRoughTanh(signature)) needs.knobs.push_back(&Blueprint::rough_tanh);
   return needs;
 }

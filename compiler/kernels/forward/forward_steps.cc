@@ -1,6 +1,6 @@
 #include "compiler/kernels/forward/forward_steps.h"
 
-#include <numbers>
+#include <cmath>
 
 #include "compiler/kernels/attention/dropout.h"
 #include "compiler/kernels/steps/phases.h"
@@ -16,9 +16,6 @@ using tile::Axis;
 using tile::Expr;
 using tile::Tile;
 using Values = std::span<const Expr>;
-
-// Weights of up to 2^8 are safe in f16, and lose nothing in f32.
-constexpr float kDeferredGrowth = 8 * std::numbers::ln2_v<float>;
 
 // Only the part that reads a shared prefix has pages and no lengths.
 Expr SumsOffset(const Arguments& arguments) {
@@ -131,21 +128,30 @@ Scaled ForwardSteps::Cap(const Tile& products, const Tile& scale) const {
   return {Tile::Map({products, factor}, tanh), cap, rough};
 }
 
-SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block) const {
+SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block, bool rescales) const {
   const AttentionSignature& signature = context_.arguments.signature();
   Mark(phases::kScore);
   const auto [scores, fused_gain, rough_tanh] = Scale(products, block);
   const SoftmaxOptions options{
       .coarse_exp = signature.fast,
-      .ignored_growth = context_.blueprint.defer != 0 ? kDeferredGrowth : 0,
+      .ignored_growth = context_.blueprint.defer != 0 ? std::log(tiles_.weight_headroom()) : 0,
       .fused_gain = fused_gain,
-      .rough_tanh = rough_tanh};
-  SoftmaxStep step = Update(rows_.Get(), regions_.Mask(scores, block), options);
+      .rough_tanh = rough_tanh,
+      .weight_gain = tiles_.applies_gain() ? 1 : tiles_.weight_gain()};
+  const Tile masked = regions_.Mask(scores, block);
+  const bool rarely = rescales && options.ignored_growth > 0 && fused_gain && !rough_tanh;
+  const auto rescale = [&](const Tile& correction) {
+    Mark(phases::kRescale);
+    output_.Scale(correction);
+  };
+  SoftmaxStep step = rarely ? UpdateRarely(rows_.Get(), masked, options, rescale)
+                            : Update(rows_.Get(), masked, options);
   rows_.Set(step.rows);
   if (signature.dropout) {
     step.weights =
         Dropped(step.weights, context_.arguments, item_, block.first).Replacing(step.weights);
   }
+  if (rescales && !rarely) Rescale(step);
   return step;
 }
 

@@ -37,7 +37,8 @@ class ForwardSteps {
 
   void Start() const;
   // From q . k to weights: scales, modifies, masks, and updates each row's maximum and sum.
-  SoftmaxStep Weigh(const tile::Tile& products, const KeyBlock& block) const;
+  // With `rescales`, it takes the next step too.
+  SoftmaxStep Weigh(const tile::Tile& products, const KeyBlock& block, bool rescales = false) const;
   // Brings the output to the maximum that `step` used.
   void Rescale(const SoftmaxStep& step) const;
   const tile::Accumulator& output() const { return output_; }

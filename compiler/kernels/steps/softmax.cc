@@ -1,5 +1,6 @@
 #include "compiler/kernels/steps/softmax.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "compiler/kernels/steps/phases.h"
@@ -24,21 +25,67 @@ Tile Raise(const Tile& max, const Tile& rival, float ignored) {
                    [=](Values x) { return Select(x[1] - x[0] > ignored, x[1], x[0]); });
 }
 
-// e^(scores gain - shift). A fused multiply-add leaves the shift's rounding in the exponent, so a
-// row whose shift is large subtracts it first. No row's bits depend on its neighbours.
-Tile FusedWeights(const Tile& scores, const Tile& gain, const Tile& shift) {
-  constexpr float kLog2e = std::numbers::log2e_v<float>;
-  const Tile large = Tile::Map({shift}, [](Values x) { return Abs(x[0]) > kLargestFusedShift; });
-  const tile::TileVariable lowered(scores);
-  const tile::TileVariable slope(Tile::Map({shift, gain}, [](Values x) { return x[1] * kLog2e; }));
-  const tile::TileVariable offset(shift * -kLog2e);
-  If(Any(large), [&] {
-    lowered.Set(scores * Where(large, gain, 1.0F) - Where(large, shift, 0.0F));
-    slope.Set(Where(large, kLog2e, slope.Get()));
-    offset.Set(Where(large, 0.0F, offset.Get()));
-  });
-  const Tile exponents = Fma(lowered.Get(), slope.Get(), offset.Get());
-  return Tile::Map({exponents}, [](Values x) { return tile::Primitives::Current().Exp2(x[0]); });
+Tile IsLarge(const Tile& shift) {
+  return Tile::Map({shift}, [](Values x) { return Abs(x[0]) > kLargestFusedShift; });
+}
+
+// e^(scores gain - shift), from one multiply-add. That leaves the shift's rounding in the exponent,
+// so a row whose shift is large subtracts it first. No row's bits depend on its neighbours.
+class FusedWeights {
+ public:
+  // Right for shifts that are not large.
+  FusedWeights(const Tile& scores, const Tile& shift, const SoftmaxOptions& options)
+      : scores_(scores),
+        gain_(*options.fused_gain),
+        lift_(std::log2(options.weight_gain)),
+        lowered_(scores),
+        slope_(Tile::Map({shift, gain_}, [](Values x) { return x[1] * kLog2e; })),
+        offset_(OffsetOf(shift)) {}
+
+  // Right for any.
+  void Shift(const Tile& shift) const {
+    const Tile large = IsLarge(shift);
+    offset_.Set(OffsetOf(shift));
+    If(Any(large), [&] {
+      lowered_.Set(scores_ * Where(large, gain_, 1.0F) - Where(large, shift, 0.0F));
+      slope_.Set(Where(large, kLog2e, slope_.Get()));
+      offset_.Set(Where(large, lift_, offset_.Get()));
+    });
+  }
+
+  Tile Get() const {
+    const Tile exponents = Fma(lowered_.Get(), slope_.Get(), offset_.Get());
+    return Tile::Map({exponents}, [](Values x) { return tile::Primitives::Current().Exp2(x[0]); });
+  }
+
+ private:
+  static constexpr float kLog2e = std::numbers::log2e_v<float>;
+
+  Tile OffsetOf(const Tile& shift) const {
+    return lift_ == 0 ? shift * -kLog2e : Fma(shift, -kLog2e, lift_);
+  }
+
+  Tile scores_;
+  Tile gain_;
+  float lift_;
+  tile::TileVariable lowered_;
+  tile::TileVariable slope_;
+  tile::TileVariable offset_;
+};
+
+Tile WeightsOf(const Tile& scores, const Tile& shift, const SoftmaxOptions& options) {
+  if (!options.fused_gain) {
+    const Tile weights = Exp(scores - shift, options.coarse_exp).Replacing(scores);
+    return options.weight_gain == 1 ? weights : weights * options.weight_gain;
+  }
+  const FusedWeights fused(scores, shift, options);
+  fused.Shift(shift);
+  return fused.Get();
+}
+
+Tile SumOf(const Tile& weights, const SoftmaxOptions& options) {
+  const Tile sum = weights.Fold(Axis::kStream, Reduction::kSum);
+  return options.weight_gain == 1 ? sum : sum * (1 / options.weight_gain);
 }
 
 struct Topped {
@@ -108,12 +155,35 @@ SoftmaxStep Update(const RowState& rows, const Tile& given, const SoftmaxOptions
   const auto [scores, largest] = options.rough_tanh ? Saturated(topped) : topped;
   const Tile max = Raise(rows.max, gain ? largest * *gain : largest, options.ignored_growth);
   const Tile correction = Correction(rows.max, max, options.coarse_exp);
-  const Tile shift = ZeroIfEmpty(max);
-  const Tile weights = gain ? FusedWeights(scores, *gain, shift)
-                            : Exp(scores - shift, options.coarse_exp).Replacing(scores);
-  const Tile sum = weights.Fold(Axis::kStream, Reduction::kSum);
+  const Tile weights = WeightsOf(scores, ZeroIfEmpty(max), options);
+  return {.rows = {max, Fma(rows.sum, correction, SumOf(weights, options))},
+          .weights = weights,
+          .correction = correction};
+}
+
+SoftmaxStep UpdateRarely(const RowState& rows, const Tile& scores, const SoftmaxOptions& options,
+                         const std::function<void(const Tile&)>& rescale) {
+  Mark(phases::kSoftmax);
+  const Tile own = scores.Fold(Axis::kStream, Reduction::kMax) * *options.fused_gain;
+  const Tile moves = Tile::Map({own, rows.max, IsLarge(rows.max)}, [&](Values x) {
+    return (x[0] - x[1] > options.ignored_growth) | x[2];
+  });
+  const RowVariables moved(scores.layout());
+  moved.Set(rows);
+  const FusedWeights fused(scores, rows.max, options);
+  If(Any(moves), [&] {
+    const Tile max =
+        Raise(rows.max, own.Reduce(Axis::kStream, Reduction::kMax), options.ignored_growth);
+    const Tile correction = Correction(rows.max, max, options.coarse_exp);
+    moved.Set({max, rows.sum * correction});
+    fused.Shift(ZeroIfEmpty(max));
+    rescale(correction);
+  });
+  Mark(phases::kSoftmax);
+  const Tile weights = fused.Get();
+  const RowState now = moved.Get();
   return {
-      .rows = {max, Fma(rows.sum, correction, sum)}, .weights = weights, .correction = correction};
+      .rows = {now.max, now.sum + SumOf(weights, options)}, .weights = weights, .correction = 1.0F};
 }
 
 SoftmaxStep Resume(const RowState& rows, const RowState& others) {

@@ -49,6 +49,8 @@ struct SoftmaxOptions {
   // then take one multiply-add, at the price of up to 2^-15 of each weight.
   std::optional<tile::Tile> fused_gain;
   bool rough_tanh = false;  // The scores are from Primitives::RoughTanh, unless they are hidden.
+  // A power of two, by which the weights come out too large. The rows' sums do not.
+  float weight_gain = 1;
 };
 
 tile::Tile Where(const tile::Tile& condition, const tile::Tile& yes, const tile::Tile& no);
@@ -71,6 +73,11 @@ tile::Tile Correction(const tile::Tile& from, const tile::Tile& to, bool coarse)
 
 // Folds a block of scores into the rows. The scores are dead afterwards.
 SoftmaxStep Update(const RowState& rows, const tile::Tile& given, const SoftmaxOptions& options);
+// The same with a fused gain, where a maximum rarely moves. Only then does it compare a row's lanes
+// or find a correction, which goes to `rescale`. The step's own correction is 1.
+SoftmaxStep UpdateRarely(const RowState& rows, const tile::Tile& scores,
+                         const SoftmaxOptions& options,
+                         const std::function<void(const tile::Tile&)>& rescale);
 
 // Folds in other keys, of which only the maximum and the sum are known. Their result has one weight
 // for each row.
