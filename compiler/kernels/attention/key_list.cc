@@ -30,6 +30,7 @@ KeyList::KeyList(const Arguments& arguments, const Sequence& sequence, const Exp
   const Variable last_key(0);
   If(size_ > 0, [&] { last_key.Set(Cast(Entry(size_ - 1), Scalar::kI32)); });
   last_key_ = last_key.Get();
+  if (tile::Primitives::Current().lanes_per_value() == 1) has_gaps_.emplace(tile::Bool(true));
 }
 
 Expr KeyList::Entry(const Expr& slot) const {
@@ -44,13 +45,17 @@ Expr KeyList::KeyAt(const Expr& slot) const {
 }
 
 Expr KeyList::IsSound(const tile::Range& slots, const Expr& to_the_end) const {
+  const Variable gap(tile::Bool(false));
   const auto faults = [&](const Expr& slot) {
     const Expr entry = Entry(slot);
+    gap.Set(gap.Get() | ((slot < size_) & Not(IsKey(entry))));
     const Variable sound(entry == -1);
     If(IsKey(entry), [&] { sound.Set(sequence_.HasPageFor(Cast(entry, Scalar::kI32))); });
     return Select(sound.Get(), 0, 1);
   };
-  return SumOver({slots.begin, Select(to_the_end, room_, slots.end)}, faults) == 0;
+  const Expr count = SumOver({slots.begin, Select(to_the_end, room_, slots.end)}, faults);
+  if (has_gaps_) has_gaps_->Set(tile::Primitives::Current().AnyLane(gap.Get()));
+  return count == 0;
 }
 
 }  // namespace jitattn::kernels

@@ -22,6 +22,8 @@ class KeyList {
   // Whether each of these slots, and if `to_the_end` each later one, is -1 or a key with a page.
   // A whole warp must ask.
   tile::Expr IsSound(const tile::Range& slots, const tile::Expr& to_the_end) const;
+  // Whether a slot before size() may lack a key, among those that IsSound was asked about.
+  tile::Expr may_have_gaps() const { return has_gaps_ ? has_gaps_->Get() : tile::Bool(true); }
 
  private:
   tile::Expr Entry(const tile::Expr& slot) const;
@@ -34,6 +36,7 @@ class KeyList {
   tile::Expr room_;
   tile::Expr size_;
   tile::Expr last_key_;
+  std::optional<tile::Variable> has_gaps_;  // Where lanes are threads.
 };
 
 }  // namespace jitattn::kernels

@@ -215,6 +215,7 @@ Range Regions::Band(const Expr& lower_query, const Expr& upper_query, const Expr
 }
 
 KeyBlock Regions::VisiblePart(const KeyBlock& block) const {
+  if (tiles_.in_lockstep()) return block;
   const Range seen = KeysSeenByAny(WarpExtent(block).queries);
   KeyBlock part{block.first, block.keys.Intersect(seen.RelativeTo(block.first))};
   if (!sparsity_.skips()) return part;
@@ -251,10 +252,16 @@ Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
   Mark(phases::kMask);
   if (item_.list) {
     const Tile slots = Tile::Coordinates(layout_, Axis::kStream) + block.first;
-    const Tile listed = Tile::Map({slots}, [this](Values x) { return item_.list->Has(x[0]); });
     const Tile shown = Apply(bounds_.given, scores, block, LoadOperands(bounds_.given, block));
-    return Tile::Map({scores, shown, listed},
-                     [](Values x) { return Select(x[1] & x[2], x[0], -tile::kInfinity); });
+    const KeyList& list = *item_.list;
+    const Tile within = Tile::Map({scores, shown, slots}, [&list](Values x) {
+      return Select(x[1] & (x[2] < list.size()), x[0], -tile::kInfinity);
+    });
+    return within.When(list.may_have_gaps(), [&list, slots](const Tile& all) {
+      return Tile::Map({all, slots}, [&list](Values x) {
+        return Select(list.Has(x[1]), x[0], -tile::kInfinity);
+      });
+    });
   }
   const Term yes = attn::Bool(true);
   const bool padded = tiles_.pads_blocks();
