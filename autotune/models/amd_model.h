@@ -8,7 +8,7 @@ namespace jitattn {
 class AmdModel final : public GpuModel {
  public:
   AmdModel(const amd::AmdTarget& target, const GpuFacts& facts)
-      : GpuModel(target, facts), chip_(target.chip()) {}
+      : GpuModel(target, facts), chip_(target.chip()), routine_(target.matrix_routine()) {}
 
  private:
   std::vector<Blueprint> MatrixCandidates(const AttentionSignature& signature) const override;
@@ -16,8 +16,14 @@ class AmdModel final : public GpuModel {
   std::vector<Blueprint> MatrixMatmuls(const MatmulSignature& signature) const override;
   Pipes MatrixPipes(const AttentionSignature& signature, const Blueprint& blueprint,
                     int dims) const override;
+  int MatrixSlowdown(DType dtype, bool fast) const override;
+  std::vector<Knob> Switches() const override;
+
+  void AddFits(const AttentionSignature& signature, Blueprint blueprint,
+               std::vector<Blueprint>& candidates) const;
 
   const amd::Chip& chip_;
+  RoutineId routine_;
 };
 
 }  // namespace jitattn

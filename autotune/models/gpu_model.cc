@@ -130,7 +130,25 @@ std::vector<Blueprint> GpuModel::ForwardCandidates(const Attention& problem) con
   }
   if (HasUnevenItems(problem)) ChooseSwitch(problem, &Blueprint::queue, candidates);
   if (WantsRoughTanh(problem)) ChooseSwitch(problem, &Blueprint::rough_tanh, candidates);
+  AddRivals(problem, candidates);
   return candidates;
+}
+
+void GpuModel::AddRivals(const Problem& problem, std::vector<Blueprint>& candidates) const {
+  const std::vector<Blueprint> plain = candidates;
+  for (const Knob knob : Switches()) {
+    std::optional<Blueprint> rival;
+    double least = INFINITY;
+    for (Blueprint blueprint : plain) {
+      blueprint.*knob = 1;
+      if (WhyIllegal(problem, blueprint, target_)) continue;
+      const double seconds = Estimate(problem, blueprint);
+      if (seconds >= least) continue;
+      least = seconds;
+      rival = blueprint;
+    }
+    if (rival) candidates.push_back(*rival);
+  }
 }
 
 void GpuModel::ChooseSwitch(const Attention& problem, Knob knob,

@@ -60,7 +60,7 @@ class GpuModel : public Model {
   // That this routine can reach, in an SM's cycle.
   virtual int MatrixFlops(RoutineId /*routine*/) const { return facts_.matrix_flops; }
   // How many times as long as in 16 bits a product takes. Zero if no matrix routine takes the
-  // dtype.
+  // dtype, or with `fast` if none has a faster way for it.
   virtual int MatrixSlowdown(DType dtype, bool /*fast*/) const {
     return dtype == DType::kF32 ? 0 : 1;
   }
@@ -73,6 +73,10 @@ class GpuModel : public Model {
   virtual std::vector<Blueprint> DecodeCandidates(const AttentionSignature& signature) const = 0;
   virtual Pipes MatrixPipes(const AttentionSignature& signature, const Blueprint& blueprint,
                             int dims) const = 0;
+  // Those that only hardware can judge. They are off in the prediction.
+  virtual std::vector<Knob> Switches() const { return {}; }
+  // For each of those, lists the best candidate that takes it again, with it on.
+  void AddRivals(const Problem& problem, std::vector<Blueprint>& candidates) const;
   // Turns a switch on wherever that is no worse, and lists the best such candidate both ways.
   void ChooseSwitch(const Attention& problem, Knob knob, std::vector<Blueprint>& candidates) const;
   // For one element of a product of this depth, with so many warps on the SM.

@@ -13,13 +13,26 @@ using tile::Primitives;
 using Body = std::function<void(const Share&)>;
 
 // A block for each item.
-class DirectScheduler final : public Scheduler {
+class DirectScheduler : public Scheduler {
  public:
   int64_t Blocks(int64_t items, int64_t /*sharers*/, const Hardware& /*hardware*/) const override {
     return items;
   }
   void ForEachShare(const Work& /*work*/, const Body& body) const override {
     body({Primitives::Current().BlockIndex()});
+  }
+};
+
+// The same, for a chip that deals its blocks round several dies, each with an L2 cache of its own.
+// Each die gets adjacent items, which share their streams.
+class ChipletScheduler final : public DirectScheduler {
+ public:
+  void ForEachShare(const Work& work, const Body& body) const override {
+    constexpr int kDies = 8;
+    const Expr block = Primitives::Current().BlockIndex();
+    const Expr items = work.items();
+    const Expr die = block % kDies;
+    body({die * (items / kDies) + Min(die, items % kDies) + block / kDies});
   }
 };
 
@@ -98,6 +111,7 @@ class PersistentQueueScheduler final : public PersistentScheduler {
 };
 
 constexpr DirectScheduler kDirect;
+constexpr ChipletScheduler kChiplet;
 constexpr SplitScheduler kSplit;
 constexpr PersistentScheduler kPersistent;
 constexpr QueueScheduler kQueue;
@@ -110,6 +124,7 @@ const Scheduler& Scheduler::Of(const Blueprint& blueprint) {
   if (blueprint.queue != 0) return kQueue;
   if (blueprint.persistent != 0) return kPersistent;
   if (blueprint.split != 0) return kSplit;
+  if (blueprint.xcd != 0) return kChiplet;
   return kDirect;
 }
 

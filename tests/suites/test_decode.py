@@ -16,11 +16,6 @@ TARGET = os.environ["JITATTN_SIMULATE"]
 SIMULATOR.jitattn_sim_sectors_read.restype = ctypes.c_int64
 
 
-LOOKS_UP_IN_EACH_WAVE = pytest.mark.xfail(
-    TARGET == "gfx942", reason="each of mfma's waves reads pages and lists for itself", strict=True
-)
-
-
 def assert_reads_about(least, q, k, v, **options):
     """And with no spills."""
     report = jitattn.explain(q, k, v, **options)
@@ -43,7 +38,7 @@ def assert_reads_about(least, q, k, v, **options):
         (8, 1, 1, 128, 128, "bf16", 16),
         (4, 1, 4, 128, 128, "bf16", 1),
         (8, 2, 1, 128, 128, "e4m3", 16),
-        *[(16, 1, 1, 576, 512, "bf16", 64)] * TARGET.startswith("sm"),
+        (16, 1, 1, 576, 512, "bf16", 64),
     ],
 )
 def test_decode_reads_each_byte_about_once(h, hkv, sq, d, dv, kv_dtype, page_size):
@@ -66,7 +61,8 @@ def test_decode_reads_each_byte_about_once(h, hkv, sq, d, dv, kv_dtype, page_siz
     [
         ("q8_0", False),
         ("q4_0", False),
-        *(pytest.param(form, True, marks=LOOKS_UP_IN_EACH_WAVE) for form in ("q4_0", "i8 scaled")),
+        ("q4_0", True),
+        ("i8 scaled", True),
     ],
 )
 def test_a_quantised_cache_is_read_about_once(form, paged):
@@ -81,7 +77,6 @@ def test_a_quantised_cache_is_read_about_once(form, paged):
     assert_reads_about(least, q, k, v, **where, **of_k, **of_v)
 
 
-@LOOKS_UP_IN_EACH_WAVE
 def test_listed_keys_are_read_about_once():
     q, k, v = random_qkv(1, 4, 1, 16384, 128, "bf16", hkv=1)
     lists = torch.randperm(16384, dtype=torch.int32)[:2048].view(1, 1, 1, -1)

@@ -74,7 +74,7 @@ void ClearRelay(const KernelContext& context) {
   });
 }
 
-void WriteRelayedDQ(const KernelContext& context, tile::SequentialTiles& /*tiles*/) {
+void WriteRelayedDQ(const KernelContext& context, tile::SequentialTiles& tiles) {
   Mark(phases::kEpilogue);
   const Arguments& arguments = context.arguments;
   const WorkItem item(arguments, context.target.BlockIndex(), context.blueprint);
@@ -82,6 +82,11 @@ void WriteRelayedDQ(const KernelContext& context, tile::SequentialTiles& /*tiles
     const Matrix totals = Totals(arguments, item).At(item.rows.begin, 0);
     const Matrix to = item.QueryRows(Operand::kDQ);
     const Expr first_sum = item.sequence.FirstSum({0, 0});
+    // Where lanes are threads, row by row would leave most of them waiting.
+    if (context.target.lanes_per_value() == 1) {
+      const tile::Layout layout = tiles.ProductLayout(Axis::kDepth, to.MostColumns());
+      return tiles.Store(tiles.Load(totals.WithRows(to.rows), layout) + first_sum, to);
+    }
     For(to.rows, 1, [&](const Expr& row) {
       context.target.Spread(arguments.signature().head_dim, to.contiguous_rows(),
                             [&](const Expr& column, int lanes) {

@@ -69,7 +69,7 @@ RowStatistics HeadSteps::Statistics(const KeyBlock& block) const {
     row.rows = {0, 1};
     row.row_axis = Axis::kRow;
     row.column_axis = Axis::kStream;
-    return Gather(row, layout_.Only(Axis::kStream));
+    return context_.target.tiles().Load(row, layout_.Only(Axis::kStream));
   };
   return {of, [of] {
             return Any(Tile::Map({of(Statistic::kShift)}, [](Values x) { return x[0] != 0.0F; }));

@@ -215,15 +215,16 @@ Needs MatmulNeeds(const MatmulSignature& signature, const Blueprint& blueprint) 
                       .summed = kOverRows};
   };
   // A is streamed transposed, so that the rows of both run along the depth.
-  return {.operation = "a matmul",
-          .streams = {need(kFactorA, blueprint.block_q, Transposed(signature[kFactorA].layout)),
-                      need(kFactorB, blueprint.block_n, signature[kFactorB].layout)},
-          .results = {need(kProduct, blueprint.block_n, signature[kProduct].layout)},
-          .aligned = signature.aligned,
-          .sums = {blueprint.block_n},
-          .argument_bytes = sizeof(MatmulKernelArgs),
-          .indexes_arguments = true,
-          .knobs = {&Blueprint::block_n, &Blueprint::split, &Blueprint::persistent}};
+  return {
+      .operation = "a matmul",
+      .streams = {need(kFactorA, blueprint.block_q, Transposed(signature[kFactorA].layout)),
+                  need(kFactorB, blueprint.block_n, signature[kFactorB].layout)},
+      .results = {need(kProduct, blueprint.block_n, signature[kProduct].layout)},
+      .aligned = signature.aligned,
+      .sums = {blueprint.block_n},
+      .argument_bytes = sizeof(MatmulKernelArgs),
+      .indexes_arguments = true,
+      .knobs = {&Blueprint::block_n, &Blueprint::split, &Blueprint::persistent, &Blueprint::xcd}};
 }
 
 void EmitMatmul(const MatmulSignature& signature, const Blueprint& blueprint,

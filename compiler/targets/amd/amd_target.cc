@@ -8,6 +8,7 @@
 #include "compiler/targets/amd/amd_primitives.h"
 #include "compiler/targets/amd/hazards/wait_states.h"
 #include "compiler/targets/amd/lds/row_reader.h"
+#include "compiler/targets/amd/lds/straight_loads.h"
 #include "compiler/targets/amd/linker.h"
 #include "compiler/targets/amd/mfma/mfma_routine.h"
 #include "compiler/targets/amd/wmma/wmma_routine.h"
@@ -26,6 +27,15 @@ int64_t Figure(std::string_view assembly, std::string_view field) {
   return ParseInteger(rest.substr(0, rest.find('\n'))).value_or(0);
 }
 
+Listing::Kind KindOf(std::string_view opcode) {
+  if (opcode.starts_with("v_mfma") || opcode.starts_with("v_wmma")) return Listing::Kind::kMatrix;
+  if (opcode == "v_exp_f32") return Listing::Kind::kExp;
+  const bool is_wide = opcode.ends_with("x4") || opcode.ends_with("b128");
+  return opcode.starts_with("buffer_load") || (opcode.starts_with("global_load") && is_wide)
+             ? Listing::Kind::kWideLoad
+             : Listing::Kind::kOther;
+}
+
 Resources InstructionMix(std::string_view assembly) {
   Listing listing;
   for (std::string_view line :
@@ -36,12 +46,13 @@ Resources InstructionMix(std::string_view assembly) {
     std::string_view opcode = line.substr(0, line.find(' '));
     const std::string_view operands = absl::StripAsciiWhitespace(line.substr(opcode.size()));
     if (opcode.ends_with("_e32") || opcode.ends_with("_e64")) opcode.remove_suffix(4);
-    listing.AddInstruction(std::string(opcode),
-                           opcode.starts_with("v_mfma") || opcode.starts_with("v_wmma")
-                               ? Listing::Kind::kMatrix
-                           : opcode == "v_exp_f32" ? Listing::Kind::kExp
-                                                   : Listing::Kind::kOther);
-    listing.AddBranchTo(operands);
+    listing.AddInstruction(std::string(opcode), KindOf(opcode));
+    if (opcode == "s_branch" || opcode == "s_endpgm") {
+      listing.AddBranchTo(operands, Listing::Taken::kAlways);
+    } else if (opcode.starts_with("s_cbranch")) {
+      listing.AddBranchTo(operands, opcode == "s_cbranch_execz" ? Listing::Taken::kWithNoLanes
+                                                                : Listing::Taken::kSometimes);
+    }
   }
   listing.JoinLoops();
   return listing.MainLoopMix();
@@ -64,13 +75,18 @@ AmdTarget::AmdTarget(const Chip& chip) : chip_(chip) {
 int64_t AmdTarget::row_stride_limit() const { return kRowStrideLimit; }
 
 std::vector<Blueprint> AmdTarget::SmallestMatrixRoutines() const {
-  return {{.routine = matrix_routine(),
-           .block_q = 64,
-           .block_k = 64,
-           .warps = 4,
-           .stages = 1,
-           .square = 16,
-           .waves = 1}};
+  std::vector<Blueprint> blueprints;
+  for (const auto& [block_k, slices] : {std::pair{64, 1}, {32, 2}, {16, 4}}) {
+    blueprints.push_back({.routine = matrix_routine(),
+                          .block_q = 64 / slices,
+                          .block_k = block_k,
+                          .warps = 4,
+                          .stages = 1,
+                          .slices = slices,
+                          .square = 16,
+                          .waves = 1});
+  }
+  return blueprints;
 }
 
 std::unique_ptr<tile::Primitives> AmdTarget::Begin(const LaunchShape& shape,
@@ -84,6 +100,7 @@ void AmdTarget::Prepare(LlvmModule& module, const LaunchShape& shape) const {
   kernel.getParent()->addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", 500);
   kernel.setCallingConv(llvm::CallingConv::AMDGPU_KERNEL);
   kernel.setConvergent();
+  SetStraightLoadsApart(kernel);
   llvm::Type* arguments =
       llvm::ArrayType::get(llvm::Type::getInt8Ty(context), shape.argument_bytes);
   kernel.addParamAttr(0, llvm::Attribute::getWithByRefType(context, arguments));

@@ -14,16 +14,6 @@ void Run(std::string_view name, const std::vector<Expr>& operands = {}) {
   Emitter::Current().Intrinsic(Format("llvm.amdgcn.{}", name), {}, operands);
 }
 
-// At the top of a loop, LLVM 21 drops a fence's own wait if the way in has nothing pending. So the
-// waits are spelt out. Each family packs the counters in its own way.
-void AwaitLds() {
-  constexpr int kNoLdsOnCdna = 0xc07f;
-  constexpr int kNoLdsOnRdna3 = 0xfc07;
-  const int rdna = CurrentChip().rdna;
-  if (rdna >= 4) return Run("s.wait.dscnt", {Expr::Constant({Scalar::kI16}, 0)});
-  Run("s.waitcnt", {rdna == 3 ? kNoLdsOnRdna3 : kNoLdsOnCdna});
-}
-
 // RDNA counts stores apart from loads (RDNA3 ISA guide, section 5.6; RDNA4, section 5.7).
 void AwaitMemory() {
   const int rdna = CurrentChip().rdna;
@@ -38,6 +28,7 @@ void AwaitMemory() {
 
 void Meet(bool fenced) {
   if (fenced) Emitter::Current().Fence(/*release=*/true);
+  // At the top of a loop, LLVM 21 drops a fence's own wait if the way in has nothing pending.
   AwaitLds();
   Run("s.barrier");
   if (fenced) Emitter::Current().Fence(/*release=*/false);
@@ -70,6 +61,10 @@ Expr Opaque(const Expr& word) {
   return Emitter::Current().Assembly("", "=v,0", {word.type()}, {word})[0];
 }
 
+Expr OpaqueScalar(const Expr& word) {
+  return Emitter::Current().Assembly("", "=s,0", {word.type()}, {word})[0];
+}
+
 Expr PermuteBytes(const Expr& low, const Expr& high, std::array<int, 4> bytes) {
   return Call("perm", tile::kI32,
               {high, low, bytes[0] | bytes[1] << 8 | bytes[2] << 16 | bytes[3] << 24});
@@ -92,8 +87,37 @@ void SyncBlockAndMemory() {
   Meet(/*fenced=*/true);
 }
 
-Registers LoadLdsChunk(const Expr& address) {
-  return Parted(Load({Scalar::kI32, kChunkWords}, SharedPointer(address), kChunkBytes));
+void TakeTurn(int priority) {
+  Run("sched.barrier", {0});
+  SyncBlock();
+  Run("s.setprio", {Expr::Constant({Scalar::kI16}, priority)});
+  Run("sched.barrier", {0});
+}
+
+void Nap() { Run("s.sleep", {1}); }
+
+// Each family packs the counters in its own way. A full one means no wait.
+void AwaitLds(int pending) {
+  constexpr int kOthersOnCdna = 0xc07f;
+  constexpr int kOthersOnRdna3 = 0xfc07;
+  const int rdna = CurrentChip().rdna;
+  const int count = std::min(pending, rdna > 0 ? 62 : 14);
+  if (rdna >= 4) return Run("s.wait.dscnt", {Expr::Constant({Scalar::kI16}, count)});
+  Run("s.waitcnt", {rdna == 3 ? kOthersOnRdna3 | count << 4 : kOthersOnCdna | count << 8});
+}
+
+void AwaitLoads() {
+  constexpr int kOtherCounters = 0x0f70;
+  Run("s.waitcnt", {kOtherCounters});
+}
+
+Registers LoadLds(const Expr& address, int words) {
+  return Parted(Load({Scalar::kI32, words}, SharedPointer(address), words * kWordBytes));
+}
+
+Registers LoadLdsTransposed(const Expr& address) {
+  const Expr column = Call("ds.read.tr16.b64", {Scalar::kI16, 4}, {SharedPointer(address)});
+  return Parted(Bitcast(column, {Scalar::kI32, 2}));
 }
 
 void StoreLds(const Expr& address, std::span<const Expr> words) {
@@ -117,8 +141,21 @@ Registers LoadFromBuffer(const Expr& buffer, const Expr& offset, int words) {
   return Parted(Call("raw.ptr.buffer.load", {Scalar::kI32, words}, {buffer, offset, 0, 0}));
 }
 
-void ScheduleNext(Unit unit, int count, int id) {
-  Run("sched.group.barrier", {static_cast<int>(unit), count, id});
+void LoadFromBufferToLds(const Expr& buffer, const Expr& offset, int bytes, const Expr& address) {
+  Run("raw.ptr.buffer.load.lds", {buffer, SharedPointer(address), bytes, offset, 0, 0, 0});
+}
+
+void AddToBuffer(const Expr& buffer, const Expr& offset, const Expr& value) {
+  // That is the least scope of an atomic before RDNA 4.
+  constexpr int kDeviceScope = 2 << 3;
+  Call("raw.ptr.buffer.atomic.fadd", tile::kF32,
+       {value, buffer, offset, 0, CurrentChip().rdna >= 4 ? kDeviceScope : 0});
+}
+
+void KeepInOrder(bool arithmetic_too) {
+  constexpr int kScalar = 0x4;
+  constexpr int kVectorAndTranscendental = 0x402;
+  Run("sched.barrier", {kScalar | (arithmetic_too ? 0 : kVectorAndTranscendental)});
 }
 
 }  // namespace jitattn::amd::gcn

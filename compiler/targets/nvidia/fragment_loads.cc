@@ -119,7 +119,8 @@ class PairLoader {
 Tile LoadFragments(const Matrix& matrix, const tile::Layout& layout) {
   const bool has_pairs =
       !layout.registers.empty() && layout.registers[0] == tile::Digit{matrix.column_axis, 2, 1};
-  if (!has_pairs || SizeOf(matrix.dtype) > 4) return Gather(matrix, layout);
+  if (!has_pairs || SizeOf(matrix.dtype) > 4 || matrix.column_stride.known() > 1)
+    return Gather(matrix, layout);
   const PairLoader loader(matrix, layout);
   const std::vector<tile::Variable> words = tile::MakeVariables(loader.word_count(), 0);
   const auto keep = [&](const Registers& loaded) {

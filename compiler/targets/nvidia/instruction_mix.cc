@@ -1,6 +1,7 @@
 #include "compiler/targets/nvidia/instruction_mix.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 
 #include "compiler/targets/gpu/main_loop.h"
@@ -27,8 +28,10 @@ std::string Opcode(std::string_view line) {
   return std::string(line.substr(0, line.find_first_of(" .;")));
 }
 
-Listing::Kind KindOf(const std::string& opcode) {
+Listing::Kind KindOf(const std::string& opcode, std::string_view line) {
   if (opcode.ends_with("MMA")) return Listing::Kind::kMatrix;
+  if (opcode == "LDGSTS" || (opcode == "LDG" && absl::StrContains(line, ".128")))
+    return Listing::Kind::kWideLoad;
   return opcode == "EX2" ? Listing::Kind::kExp : Listing::Kind::kOther;
 }
 
@@ -41,10 +44,15 @@ Resources InstructionMix(const std::string& cubin) {
     if (line.ends_with(':')) listing.AddLabel(line.substr(0, line.size() - 1));
     if (!line.starts_with("/*") || !line.ends_with(';')) continue;
     const std::string opcode = Opcode(line);
-    listing.AddInstruction(opcode, KindOf(opcode));
+    listing.AddInstruction(opcode, KindOf(opcode, line));
+    // A condition is a guard, or an operand.
+    const Listing::Taken taken = line.find_first_of("@,") == std::string_view::npos
+                                     ? Listing::Taken::kAlways
+                                     : Listing::Taken::kSometimes;
+    if (opcode == "EXIT") listing.AddBranchTo(opcode, taken);
     const size_t open = line.find("`(");
     if (opcode != "BRA" || open == std::string_view::npos) continue;
-    listing.AddBranchTo(line.substr(open + 2, line.find(')', open) - open - 2));
+    listing.AddBranchTo(line.substr(open + 2, line.find(')', open) - open - 2), taken);
   }
   return listing.MainLoopMix();
 }

@@ -20,7 +20,9 @@ Registers ReadElements(const tile::Matrix& row, const Expr& column, int count) {
   Registers words(count * size / gcn::kWordBytes, 0);
   for (int i = 0; i < count; ++i) {
     const Expr stored = Load({tile::StorageOf(row.dtype)}, row.Address(0, Min(column + i, last)));
-    const Expr code = Select(column + i <= last, ZeroExtend(stored, Scalar::kI32), 0);
+    const Expr bits =
+        size == gcn::kWordBytes ? Bitcast(stored, tile::kI32) : ZeroExtend(stored, Scalar::kI32);
+    const Expr code = Select(column + i <= last, bits, 0);
     Expr& word = words[i * size / gcn::kWordBytes];
     word = word | code << 8 * (i * size % gcn::kWordBytes);
   }
@@ -39,20 +41,25 @@ RowReader::RowReader(const tile::Matrix& matrix, bool near) : matrix_(matrix) {
                         Select(exists, last_row + matrix.columns.end * SizeOf(matrix.dtype), 0));
 }
 
+Expr RowReader::OffsetOf(const Expr& row, const Expr& column) const {
+  const int size = SizeOf(matrix_.dtype);
+  // The stride of a lone row may be zero.
+  const Expr stride = Max(RowBytes(matrix_), matrix_.columns.end * size);
+  return Select(column < matrix_.columns.end, row * stride + column * size, gcn::kPastAnyBuffer);
+}
+
+void RowReader::ReadToLds(const Expr& row, const Expr& column, int bytes,
+                          const Expr& address) const {
+  gcn::LoadFromBufferToLds(buffer_.value(), OffsetOf(row, column), bytes, address);
+}
+
 Registers RowReader::Read(const Expr& row, const Expr& column, int count) const {
   const int size = SizeOf(matrix_.dtype);
   const int words = count * size / gcn::kWordBytes;
-  const Expr has_column = column < matrix_.columns.end;
-  if (buffer_) {
-    constexpr int kPastAnyEnd = 0x7fff0000;
-    // The stride of a lone row may be zero.
-    const Expr stride = Max(RowBytes(matrix_), matrix_.columns.end * size);
-    return gcn::LoadFromBuffer(
-        *buffer_, Select(has_column, row * stride + column * size, kPastAnyEnd), words);
-  }
+  if (buffer_) return gcn::LoadFromBuffer(*buffer_, OffsetOf(row, column), words);
   const std::vector<tile::Variable> read = tile::MakeVariables(words, 0);
   const tile::Matrix line = matrix_.Row(row);
-  If(has_column & (row < matrix_.rows.end), [&] {
+  If((column < matrix_.columns.end) & (row < matrix_.rows.end), [&] {
     // The hardware takes any alignment.
     const Registers loaded =
         matrix_.contiguous_rows() && matrix_.columns.end.known().value_or(1) % count == 0

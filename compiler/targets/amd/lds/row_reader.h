@@ -21,8 +21,14 @@ class RowReader {
 
   // `count` elements that fill whole words, from a column that is a multiple of it.
   tile::Registers Read(const tile::Expr& row, const tile::Expr& column, int count) const;
+  // So many bytes, to LDS at `address` plus as many for each lane before this one. The address is
+  // the same in all of them, and the rows must be near and contiguous.
+  void ReadToLds(const tile::Expr& row, const tile::Expr& column, int bytes,
+                 const tile::Expr& address) const;
 
  private:
+  tile::Expr OffsetOf(const tile::Expr& row, const tile::Expr& column) const;
+
   tile::Matrix matrix_;
   std::optional<tile::Expr> buffer_;
 };

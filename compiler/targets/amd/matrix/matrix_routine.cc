@@ -1,5 +1,8 @@
 #include "compiler/targets/amd/matrix/matrix_routine.h"
 
+#include <bit>
+
+#include "compiler/targets/amd/lds/row_reader.h"
 #include "compiler/targets/amd/matrix/matrix_tiles.h"
 #include "compiler/targets/gpu/registers.h"
 #include "support/integers.h"
@@ -17,12 +20,21 @@ std::optional<std::string> MatrixRoutine::WhyIllegal(const Needs& needs,
   if (const int least = CeilDiv(blueprint.warps, kSimds); blueprint.waves < least) {
     return Format("{} warps need waves={} or more", blueprint.warps, least);
   }
+  if (!std::has_single_bit(static_cast<unsigned>(blueprint.slices)))
+    return "slices must be a power of two";
   const MatrixPlan plan(chip_, needs, blueprint);
-  if (blueprint.defer != 0 && plan.weight_gain() != 1)
+  if (blueprint.defer != 0 && plan.weight_headroom() == 1)
     return "its weights have no room for defer=1";
-  const int step = std::max(32, plan.groups * plan.run);
+  const int step = std::max(plan.streams_left_side ? kLineColumns : blueprint.square, plan.round());
   if (blueprint.block_k % step != 0 || blueprint.block_k > kMostBufferRows) {
     return Format("bk must be a multiple of {} up to {}", step, kMostBufferRows);
+  }
+  const auto is_power = [](unsigned count) { return std::has_single_bit(count); };
+  if (blueprint.relay != 0 && (blueprint.fused == 0 || blueprint.block_q % plan.round() != 0 ||
+                               !is_power(blueprint.warps) || !is_power(blueprint.block_k))) {
+    return Format(
+        "a relay takes fused=1, a multiple of {} for bq, and powers of two for bk and warps",
+        plan.round());
   }
   const auto is_odd_block = [](const MatrixNeed& stream) {
     return stream.home == MatrixNeed::Home::kDirectory &&
@@ -38,7 +50,7 @@ std::optional<std::string> MatrixRoutine::WhyIllegal(const Needs& needs,
 
 LaunchShape MatrixRoutine::Fit(const Needs& needs, const Blueprint& blueprint) const {
   const int threads = blueprint.warps * chip_.lanes();
-  const int bytes = MatrixPlan(chip_, needs, blueprint).lds_bytes(blueprint.stages);
+  const int bytes = MatrixPlan(chip_, needs, blueprint).lds_bytes();
   return {.threads = threads,
           .scratch_bytes = bytes,
           .resident_blocks = std::max(

@@ -11,8 +11,8 @@ class MatrixRoutine : public Routine {
   explicit MatrixRoutine(const Chip& chip) : chip_(chip) {}
 
   std::vector<Knob> knobs() const override {
-    return {&Blueprint::pack,   &Blueprint::split, &Blueprint::defer,
-            &Blueprint::square, &Blueprint::waves, &Blueprint::queue};
+    return {&Blueprint::pack,  &Blueprint::split, &Blueprint::defer,  &Blueprint::square,
+            &Blueprint::waves, &Blueprint::queue, &Blueprint::slices, &Blueprint::relay};
   }
 
   std::optional<std::string> WhyIllegal(const Needs& needs,

@@ -1,6 +1,6 @@
 #include "compiler/targets/amd/matrix/matrix_tiles.h"
 
-#include "compiler/targets/amd/lds/lds_ring.h"
+#include "compiler/targets/amd/matrix/multiplier.h"
 #include "compiler/targets/amd/packing.h"
 #include "support/integers.h"
 
@@ -15,63 +15,93 @@ using tile::Registers;
 using tile::Tile;
 
 // Calls `visit` with the first register, the row and the column of each of this lane's runs.
-void ForEachRun(const Layout& layout,
+void ForEachRun(const Layout& layout, int run,
                 const std::function<void(int, const Expr&, const Expr&)>& visit) {
-  tile::Primitives& target = tile::Primitives::Current();
-  const auto [axis, run, stride] = layout.registers[0];
-  const Expr row = layout.Origin(Axis::kRow, target.WarpIndex(), target.LaneIndex());
-  const Expr column = layout.Origin(axis, target.WarpIndex(), target.LaneIndex());
+  const Axis axis = layout.registers[0].axis;
+  const Expr row = Tile::Origin(layout, Axis::kRow);
+  const Expr column = Tile::Origin(layout, axis);
   for (int i = 0; i < layout.RegisterCount(); i += run) {
     const tile::Position offset = layout.OffsetOf(i);
     visit(i, row + offset[Axis::kRow], column + offset[axis]);
   }
 }
 
-// Keeps a few reads of LDS ahead of the products that use them: enough to hide their latency, and
-// no more, since each takes four registers.
-void InterleaveReads(int reads, int products, int id) {
-  constexpr int kReadsAhead = 3;
-  gcn::ScheduleNext(gcn::Unit::kLdsRead, std::min(kReadsAhead, reads), id);
-  for (int read = 0; read < reads; ++read) {
-    const int due = (read + 1) * products / reads - read * products / reads;
-    if (due > 0) gcn::ScheduleNext(gcn::Unit::kMatrix, due, id);
-    if (read + kReadsAhead < reads) gcn::ScheduleNext(gcn::Unit::kLdsRead, 1, id);
-  }
-}
+int SumsInASquare(const MatrixPlan& plan) { return plan.blueprint.square / plan.groups; }
 
-// Keeps what `change` does to the registers only if the condition holds.
-void ChangeIf(const Expr& condition, Registers& registers, const std::function<void()>& change) {
-  const std::vector<tile::Variable> results(registers.begin(), registers.end());
-  If(condition, [&] {
-    change();
-    for (size_t i = 0; i < results.size(); ++i) results[i].Set(registers[i]);
-  });
-  registers = ValuesOf(results);
+// Where several products start from zero, LLVM 21 holds a square of zeros in scalar registers, and
+// copies it in each turn of the loop. These take no scalar register, and may outlast the loop.
+Registers HiddenZeros(const MatrixPlan& plan) {
+  Registers zeros(SumsInASquare(plan), 0.0F);
+  if (plan.chip.cdna == 0 || plan.blueprint.waves == 1 || plan.in_f32()) return zeros;
+  for (size_t i = 0; i < zeros.size(); i += 2)
+    std::ranges::copy(gcn::Parted(Bitcast(gcn::Opaque(int64_t{0}), {tile::Scalar::kF32, 2})),
+                      &zeros[i]);
+  return zeros;
 }
 
 }  // namespace
 
-Layout MatrixTiles::ProductLayout(Axis axis, int extent) const {
+bool MatrixTiles::in_lockstep() const {
+  return plan_.blueprint.slices > 1 || plan_.blueprint.stagger != 0;
+}
+
+Layout MatrixTiles::LayoutOf(Axis axis, int extent, int run, int turn) const {
   const Blueprint& blueprint = plan_.blueprint;
-  const int run = axis == Axis::kColumn ? MatrixPlan::kColumnRun : plan_.run;
   const int round = plan_.groups * run;
+  const int own = turn > 0 ? turn : RoundUp(extent, round);
+  const int all = turn > 0 ? turn * blueprint.slices : own;
   return {.registers = {{axis, run, 1},
-                        {axis,
-                         CeilDiv(axis == Axis::kColumn  ? plan_.width
-                                 : axis == Axis::kDepth ? plan_.depth
-                                                        : extent,
-                                 round),
-                         round},
-                        {Axis::kRow, blueprint.warp_rows() / blueprint.square, blueprint.square}},
+                        {axis, own / round, round},
+                        {axis, CeilDiv(extent, all), all},
+                        {Axis::kRow, plan_.strips(), blueprint.square}},
           .lanes = {{Axis::kRow, blueprint.square, 1}, {axis, plan_.groups, run}},
-          .warps = {{Axis::kRow, blueprint.warps, blueprint.warp_rows()}}};
+          .warps = {{axis, blueprint.slices, blueprint.slices > 1 ? turn : 0},
+                    {Axis::kRow, blueprint.warps / blueprint.slices, blueprint.warp_rows()}}};
+}
+
+Layout MatrixTiles::ProductLayout(Axis axis, int extent) const {
+  if (axis == Axis::kStream) return LayoutOf(axis, extent, plan_.run, 0);
+  return LayoutOf(axis, plan_.Columns(axis), plan_.column_run, plan_.granule);
+}
+
+std::vector<Registers> MatrixTiles::FromEachSlice(const Registers& values) {
+  const int slices = plan_.blueprint.slices;
+  const int wave_bytes = plan_.chip.lanes() * kChunkBytes;
+  const Expr own = plan_.exchange_start() + block_.member * kChunkBytes;
+  const Expr first_slice = own - plan_.Slice() * wave_bytes;
+  Registers padded = values;
+  padded.resize(RoundUp<size_t>(values.size(), gcn::kChunkWords), 0.0F);
+  std::vector<Registers> all(slices);
+  for (int first = 0; first < std::ssize(padded); first += plan_.exchanged_words) {
+    const int words = std::min<int>(plan_.exchanged_words, std::ssize(padded) - first);
+    const int stride = block_.size * gcn::kWordBytes;
+    // Another slice may still be reading the last exchange.
+    gcn::SyncBlock();
+    for (int i = 0; i < words; i += gcn::kChunkWords)
+      gcn::StoreLds(own + i * stride, std::span(padded).subspan(first + i, gcn::kChunkWords));
+    gcn::SyncBlock();
+    for (int i = 0; i < words; i += gcn::kChunkWords) {
+      for (int slice = 0; slice < slices; ++slice) {
+        const Expr address = first_slice + (i * stride + slice * wave_bytes);
+        for (const Expr& word : gcn::LoadLds(address, gcn::kChunkWords))
+          all[slice].push_back(Bitcast(word, tile::kF32));
+      }
+    }
+  }
+  for (Registers& each : all) each.resize(values.size());
+  return all;
+}
+
+Registers MatrixTiles::SumOfSlices(const Registers& values) {
+  return plan_.blueprint.slices == 1 ? values : SumByHalves(FromEachSlice(values));
 }
 
 Tile MatrixTiles::LoadOperand(const Matrix& matrix) {
-  Layout layout = ProductLayout(matrix.column_axis, plan_.depth);
+  const Axis axis = matrix.column_axis;
+  Layout layout = LayoutOf(axis, plan_.Columns(axis), plan_.run, plan_.round());
   const RowReader reader(matrix, /*near=*/false);
   Registers words;
-  ForEachRun(layout, [&](int, const Expr& row, const Expr& column) {
+  ForEachRun(layout, plan_.run, [&](int, const Expr& row, const Expr& column) {
     const Registers run =
         Repack(plan_.chip, reader.Read(row, column, plan_.run), matrix.dtype, plan_.held_dtype);
     words.insert(words.end(), run.begin(), run.end());
@@ -80,139 +110,144 @@ Tile MatrixTiles::LoadOperand(const Matrix& matrix) {
   return {layout, plan_.fragments.AsOperand(words)};
 }
 
+// One row of a block's f32s takes one address for them all, and has zeros past its end.
+Tile MatrixTiles::Load(const Matrix& matrix, const Layout& layout) {
+  const std::optional<int64_t> stride = matrix.column_stride.known();
+  if (matrix.dtype != DType::kF32 || matrix.column_axis != Axis::kStream || stride <= 1 ||
+      layout.Has(matrix.row_axis) || matrix.mapped()) {
+    return Gather(matrix, layout);
+  }
+  const int step = static_cast<int>(*stride) * gcn::kWordBytes;
+  const Expr buffer =
+      gcn::Buffer(matrix.data, Max((matrix.columns.end - 1) * step + gcn::kWordBytes, 0));
+  const Expr own = Tile::Origin(layout, Axis::kStream) * step;
+  return Tile::Map({Tile::Offsets(layout, Axis::kStream)}, [&](std::span<const Expr> on) {
+    return Bitcast(gcn::LoadFromBuffer(buffer, own + on[0] * step, 1)[0], tile::kF32);
+  });
+}
+
 void MatrixTiles::Store(const Tile& tile, const Matrix& matrix) {
-  constexpr int kRun = MatrixPlan::kColumnRun;
+  const int run = std::min(plan_.column_run, kChunkBytes / 2);
   const bool whole_runs =
-      matrix.width > 0 ? plan_.aligned : matrix.columns.end.known().value_or(1) % kRun == 0;
+      matrix.width > 0 ? plan_.aligned : matrix.columns.end.known().value_or(1) % run == 0;
   if (!tile.layout().Has(matrix.column_axis) || !matrix.contiguous_rows() ||
       matrix.column_axis == Axis::kStream || !whole_runs) {
     return Scatter(tile, matrix);
   }
   const Registers values = tile.At();
-  ForEachRun(tile.layout(), [&](int first, const Expr& row, const Expr& column) {
+  ForEachRun(tile.layout(), run, [&](int first, const Expr& row, const Expr& column) {
     If((row < matrix.rows.end) & (column < matrix.columns.end), [&] {
       const Registers words =
-          Pack(plan_.chip, std::span(values).subspan(first, kRun), matrix.dtype, Values::kAny);
+          Pack(plan_.chip, std::span(values).subspan(first, run), matrix.dtype, Values::kAny);
       tile::Store(gcn::Joined(words), matrix.Address(row, column), SizeOf(matrix.dtype));
     });
   });
 }
 
-std::unique_ptr<tile::Channel> MatrixTiles::Open(const tile::Stream& stream) {
-  return std::make_unique<LdsRing>(stream, plan_, block_);
+// In f32, the diagonal of each strip's product with itself, which Multiplier would round alike.
+Tile MatrixTiles::RowDots(const Matrix& left, const Matrix& right) {
+  if (!plan_.in_f32()) return TileKind::RowDots(left, right);
+  const Registers a = LoadOperand(left).At();
+  const Registers b = LoadOperand(right).At();
+  const MatrixInstruction instruction = plan_.fragments.Instruction(DType::kF32, DType::kF32, 1);
+  const int square = plan_.blueprint.square;
+  const int rows = plan_.fragments.adjacent_rows;
+  const Expr lane = tile::Primitives::Current().LaneIndex();
+  const size_t depth = a.size() / plan_.strips();
+  Registers dots;
+  for (size_t first = 0; first < a.size(); first += depth) {
+    std::vector<Registers> chains(kChains / plan_.blueprint.slices,
+                                  Registers(instruction.sums, 0.0F));
+    for (size_t word = 0; word < depth; ++word) {
+      instruction.Accumulate(chains[word / gcn::kChunkWords % chains.size()],
+                             std::span(a).subspan(first + word, 1),
+                             std::span(b).subspan(first + word, 1));
+    }
+    const Registers sums = SumByHalves(chains);
+    Expr dot = 0.0F;
+    for (int i = 0; i < rows; ++i)
+      dot = Select(lane % square == lane / square * rows + i, sums[i], dot);
+    dots.push_back(dot);
+  }
+  Layout layout = ProductLayout(Axis::kColumn, plan_.width).Folded(Axis::kColumn);
+  layout.warps[0].stride = 0;
+  return Tile(layout, SumOfSlices(dots)).Reduce(Axis::kColumn, tile::Reduction::kSum);
 }
 
-void MatrixTiles::Settle() { gcn::SyncBlock(); }
+Expr MatrixTiles::is_behind() const { return tile::Primitives::Current().WarpIndex() >= kSimds; }
+
+std::unique_ptr<tile::Channel> MatrixTiles::Open(const tile::Stream& stream) {
+  auto ring = std::make_unique<LdsRing>(stream, plan_, block_);
+  gain_ = gcn::OpaqueScalar(weight_gain());
+  const int spare = plan_.chip.simd.RegistersFor(plan_.blueprint.waves) - plan_.registers;
+  if (!plan_.streams_left_side && spare >= SumsInASquare(plan_)) zeros_ = HiddenZeros(plan_);
+  if (plan_.blueprint.stagger != 0) {
+    gcn::SyncBlock();
+    If(is_behind(), [] { gcn::SyncBlock(); });
+  }
+  return ring;
+}
+
+void MatrixTiles::Settle() {
+  if (plan_.blueprint.direct != 0) gcn::AwaitLoads();
+  If(plan_.blueprint.stagger != 0 ? Not(is_behind()) : tile::Bool(true), [] { gcn::SyncBlock(); });
+}
+
+tile::SequentialRelay& MatrixTiles::relay() {
+  return relay_ ? *relay_ : relay_.emplace(plan_, block_);
+}
+
+Registers MatrixTiles::Zeros(int count) const {
+  if (count == SumsInASquare(plan_)) return Registers(count, 0.0F);
+  const Registers square = zeros_.empty() ? HiddenZeros(plan_) : zeros_;
+  Registers zeros(count);
+  for (int i = 0; i < count; ++i) zeros[i] = square[i % square.size()];
+  return zeros;
+}
+
+Registers MatrixTiles::RoundedWeights(const Tile& weights) const {
+  // A multiply-add can round to either half of a word, which saves the instruction that packs them.
+  const bool by_halves =
+      plan_.weights() == DType::kF16 && plan_.chip.cdna > 0 && plan_.chip.cdna < 4;
+  const Tile scaled = by_halves ? Fma(weights, gain_, 0.0F) : weights;
+  return plan_.fragments.AsOperand(Pack(plan_.chip, scaled.At(), plan_.weights(), Values::kTame));
+}
 
 tile::PendingTile MatrixTiles::Mma(const Tile& left, const Matrix& right,
                                    const std::optional<Tile>& addend) {
-  const bool weights = left.layout().Has(right.row_axis);
-  const LdsImage image(plan_, /*transposed=*/weights);
-  const Layout layout = ProductLayout(weights ? right.column_axis : right.row_axis, image.slots());
-  const Registers b = weights
-                          ? plan_.fragments.AsOperand(Pack(plan_.chip, (left * weight_gain()).At(),
-                                                           plan_.weights(), Values::kTame))
-                          : left.At();
-  Registers c = addend ? addend->At() : Registers(layout.RegisterCount(), 0.0F);
-  MultiplyImage(image, right.data + (weights ? plan_.ImageBytes(plan_.depth) : 0), b, c, weights);
-  return Tile(layout, c);
+  const bool staggers = plan_.blueprint.stagger != 0;
+  const DType dtype = plan_.StreamDType(right.column_axis);
+  if (left.layout().Has(right.row_axis)) {
+    const Layout layout = ProductLayout(right.column_axis, plan_.Columns(right.column_axis));
+    const Registers weights = RoundedWeights(left);
+    if (staggers) gcn::TakeTurn(/*priority=*/1);
+    const Staged staged(plan_, right, kOverRows);
+    return Tile(layout,
+                Multiplier(plan_, staged.side, staged.start, dtype, weights, plan_.weights())
+                    .AddTo(addend ? addend->At() : Zeros(layout.RegisterCount()), kOverRows));
+  }
+  const Layout layout = ProductLayout(right.row_axis, plan_.blueprint.block_k);
+  const Staged staged(plan_, right, kOverColumns);
+  const Registers part =
+      Multiplier(plan_, staged.side, staged.start, dtype, left.At(), plan_.held_dtype)
+          .AddTo(Zeros(layout.RegisterCount()), kOverColumns);
+  if (staggers) gcn::TakeTurn(/*priority=*/0);
+  const Tile product(layout, SumOfSlices(part));
+  return addend ? *addend + product : product;
 }
 
 tile::PendingTile MatrixTiles::Product(const Matrix& left, const Matrix& right,
                                        const Tile& addend) {
-  const Blueprint& blueprint = plan_.blueprint;
-  const LdsImage rows(plan_, left);
-  const Expr mine =
-      left.data + tile::Primitives::Current().WarpIndex() * (blueprint.warp_rows() * kChunkBytes);
+  const Staged rows(plan_, left, kOverRows);
   Registers b;
-  for (int slot = 0; slot < blueprint.warp_rows(); slot += blueprint.square) {
-    for (int chunk = 0; chunk < rows.chunks(); chunk += plan_.groups) {
-      std::ranges::copy(rows.Read(mine, slot, chunk), std::back_inserter(b));
-    }
+  for (int strip = 0; strip < rows.side.squares; ++strip) {
+    for (int round = 0; round < rows.side.rounds; ++round)
+      std::ranges::copy(rows.side.Read(rows.start, strip, round), std::back_inserter(b));
   }
-  gcn::ScheduleNext(gcn::Unit::kLdsRead, b.size() / gcn::kChunkWords, 0);
-  Registers c = addend.At();
-  MultiplyImage(LdsImage(plan_, right), right.data, b, c, /*weights=*/false);
-  return Tile(addend.layout(), c);
-}
-
-void MatrixTiles::MultiplyImage(const LdsImage& image, const Expr& start, const Registers& b,
-                                Registers& c, bool weights) const {
-  const int side = plan_.blueprint.square;
-  const int strips = plan_.blueprint.warp_rows() / side;
-  const int squares = image.slots() / side;
-  const int round = plan_.fragments.words();
-  const int depth = image.chunks() / plan_.groups * round;  // In a lane's words.
-  const MatrixInstruction instruction =
-      plan_.fragments.Instruction(weights ? plan_.transposed_dtype : plan_.plain_dtype,
-                                  weights ? plan_.weights() : plan_.held_dtype, depth);
-  const int step = std::max(instruction.words, round);
-  std::vector<SubnormalWatch> watches;
-  if (plan_.flushes()) watches.assign(squares, SubnormalWatch());
-  for (int k = 0; k < depth; k += step) {
-    for (int n = 0; n < squares; ++n) {
-      Registers a;
-      for (int word = k; word < k + step; word += round) {
-        const Registers chunk = image.Read(start, n * side, word / round * plan_.groups);
-        a.insert(a.end(), chunk.begin(), chunk.end());
-      }
-      if (plan_.flushes()) watches[n].See(a);
-      for (int m = 0; m < strips; ++m) {
-        for (int word = 0; word < step; word += instruction.words) {
-          instruction.Accumulate(
-              std::span(c).subspan((m * squares + n) * instruction.sums, instruction.sums),
-              std::span(a).subspan(word, instruction.words),
-              std::span(b).subspan(m * depth + k + word, instruction.words));
-        }
-      }
-    }
-  }
-  InterleaveReads(squares * depth / gcn::kChunkWords, strips * squares * depth / instruction.words,
-                  weights ? 1 : 0);
-  if (plan_.flushes()) RestoreFlushed(instruction, image, start, watches, b, c, weights);
-}
-
-void MatrixTiles::RestoreFlushed(const MatrixInstruction& mfma, const LdsImage& image,
-                                 const Expr& start, const std::vector<SubnormalWatch>& squares,
-                                 const Registers& b, Registers& c, bool weights) const {
-  const size_t strips = plan_.blueprint.warp_rows() / mfma.square;
-  const size_t depth = b.size() / strips;
-  const auto strip = [&](size_t m) { return std::span(b).subspan(m * depth, depth); };
-  const auto square = [&](size_t n) {
-    // Read anew, so that the usual path keeps none of it in registers.
-    const Expr from = gcn::Opaque(start);
-    Registers a;
-    for (int chunk = 0; chunk < image.chunks(); chunk += plan_.groups) {
-      std::ranges::copy(image.Read(from, n * mfma.square, chunk), std::back_inserter(a));
-    }
-    return a;
-  };
-  const auto add = [&](size_t m, size_t n, const Registers& a, Part of_a, Part of_b) {
-    const auto sums = std::span(c).subspan((m * squares.size() + n) * mfma.sums, mfma.sums);
-    AddPartialProduct(mfma, sums, a, of_a, strip(m), of_b);
-  };
-  // All before the first branch, or LLVM would keep the words and watch them after it.
-  Registers seen;
-  std::ranges::transform(squares, std::back_inserter(seen), &SubnormalWatch::SawAny);
-  for (size_t n = 0; n < squares.size(); ++n) {
-    ChangeIf(seen[n], c, [&] {
-      const Registers a = square(n);
-      for (size_t m = 0; m < strips; ++m) add(m, n, a, Part::kSubnormal, Part::kNormal);
-    });
-  }
-  // With their gain, weights that are still subnormal are too small for plain f16 to hold.
-  if (weights) return;
-  for (size_t m = 0; m < strips; ++m) {
-    SubnormalWatch watch;
-    watch.See(strip(m));
-    ChangeIf(watch.SawAny(), c, [&] {
-      for (size_t n = 0; n < squares.size(); ++n) {
-        const Registers a = square(n);
-        for (const Part of_a : {Part::kNormal, Part::kSubnormal})
-          add(m, n, a, of_a, Part::kSubnormal);
-      }
-    });
-  }
+  const Staged columns(plan_, right, kOverRows);
+  const DType dtype = plan_.held_dtype;
+  return Tile(addend.layout(), Multiplier(plan_, columns.side, columns.start, dtype, b, dtype)
+                                   .AddTo(addend.At(), kOverRows));
 }
 
 }  // namespace jitattn::amd

@@ -8,7 +8,9 @@ using tile::Scalar;
 
 MatrixInstruction Mfma(const Chip& chip, int square, DType left, DType right, int words_in_all) {
   const int widest = IsFp8(left) ? 8 : 4;
-  const int words = chip.cdna >= 4 && words_in_all % widest == 0 ? widest : 2;
+  const int words = left == DType::kF32                            ? 1
+                    : chip.cdna >= 4 && words_in_all % widest == 0 ? widest
+                                                                   : 2;
   const int depth = words * gcn::kWordBytes / SizeOf(left) * chip.lanes() / square;
   const std::string shape = Format("f32.{0}x{0}x{1}", square, depth);
   MatrixInstruction mfma{.square = square,
@@ -16,7 +18,10 @@ MatrixInstruction Mfma(const Chip& chip, int square, DType left, DType right, in
                          .words = words,
                          .operand = {Scalar::kI32, words},
                          .controls = {0, 0, 0}};
-  if (!IsFp8(left)) {
+  if (left == DType::kF32) {
+    mfma.intrinsic = Format("mfma.{}f32", shape);
+    mfma.operand = tile::kF32;
+  } else if (!IsFp8(left)) {
     const bool half = left == DType::kF16;
     mfma.intrinsic = words == 2 ? Format("mfma.{}{}", shape, half ? "f16" : "bf16.1k")
                                 : Format("mfma.{}.{}", shape, half ? "f16" : "bf16");

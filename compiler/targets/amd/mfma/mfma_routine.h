@@ -9,6 +9,7 @@ class MfmaRoutine final : public MatrixRoutine {
   using MatrixRoutine::MatrixRoutine;
 
   RoutineId id() const override { return RoutineId::kMfma; }
+  std::vector<Knob> knobs() const override;
 
  private:
   std::optional<std::string> WhyNoInstruction(const Needs& needs,
