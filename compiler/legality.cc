@@ -14,8 +14,9 @@ std::optional<std::string> WhyNotInvariant(const Attention& problem, const Bluep
   const Blueprint fixed = BatchInvariant(problem.signature, target);
   if (blueprint.routine == fixed.routine && blueprint.slices != fixed.slices)
     return Format("batch_invariant takes slices={}", fixed.slices);
-  if (blueprint.routine == fixed.routine && blueprint.block_k == fixed.block_k &&
-      blueprint.square == fixed.square && blueprint.pairs == fixed.pairs && blueprint.split == 0) {
+  const bool adds_alike = blueprint.routine == fixed.routine || blueprint.ordered != 0;
+  if (adds_alike && blueprint.block_k == fixed.block_k && blueprint.square == fixed.square &&
+      blueprint.pairs == fixed.pairs && blueprint.split == 0) {
     return std::nullopt;
   }
   return Format("batch_invariant takes routine={},bk={}{}{} and no split", Name(fixed.routine),

@@ -7,6 +7,8 @@
 
 #include "compiler/launch/attention_grid.h"
 #include "compiler/launch/matmul_grid.h"
+#include "compiler/targets/cpu/cpu_target.h"
+#include "compiler/targets/cpu/dot/dot_plan.h"
 #include "compiler/tile/unit_tiles.h"
 #include "support/integers.h"
 
@@ -97,7 +99,11 @@ class BlockCost {
     const double row_bytes = problem_.signature.key_bytes();
     const double crowding = blueprint_.warps * blueprint_.block_k * row_bytes / facts_.l2_bytes;
     const double waiting = row_bytes / kL3BytesPerCycle * (1 + 0.5 * skipped + 0.5 * crowding);
-    return keys * (std::max(arithmetic, waiting) + 0.25 * std::min(arithmetic, waiting)) +
+    // The hardware does not fetch scattered rows ahead, so those of a long block leave L1 unused.
+    const double excess = std::max(4 * blueprint_.block_k * row_bytes / facts_.l1_bytes - 1, 0.0);
+    const double misses = apart || problem_[Operand::kPageTable] ? 0.12 * std::min(excess, 4.0) : 0;
+    return keys * (std::max(arithmetic, waiting) + 0.25 * std::min(arithmetic, waiting)) *
+               (1 + misses) +
            4 * each_block;
   }
 
@@ -175,12 +181,22 @@ std::vector<Blueprint> WithPackedHeads(const std::vector<Blueprint>& plain,
                                        const Attention& problem) {
   std::vector<Blueprint> candidates = plain;
   if (problem.group() == 1 || problem[Operand::kMask] || problem[Operand::kBias] ||
-      problem.modifiers || problem.signature.backward) {
+      problem.modifiers) {
     return candidates;
   }
   for (Blueprint blueprint : plain) {
     blueprint.pack = 1;
     if (blueprint.block_q >= 256 && blueprint.block_k <= 96) candidates.push_back(blueprint);
+  }
+  return candidates;
+}
+
+// Two passes remain for the bias's gradient, and for so few heads that their blocks would wait.
+std::vector<Blueprint> WithRelays(const std::vector<Blueprint>& plain) {
+  std::vector<Blueprint> candidates = plain;
+  for (Blueprint blueprint : plain) {
+    blueprint.fused = blueprint.relay = 1;
+    candidates.push_back(blueprint);
   }
   return candidates;
 }
@@ -207,6 +223,7 @@ int WorkersFor(int threads, int64_t blocks, double padded_flops) {
 
 std::vector<Blueprint> CpuModel::ForwardCandidates(const Attention& problem) const {
   std::vector<Blueprint> plain = WithPairs(UnitCandidates(), facts_, problem.product_dtype());
+  if (problem.signature.backward) return WithRelays(plain);
   if (!HasFewQueries(problem)) return WithPackedHeads(plain, problem);
   std::vector<Blueprint> candidates = DotCandidates(problem);
   candidates.insert(candidates.end(), plain.begin(), plain.end());
@@ -225,25 +242,38 @@ std::vector<Blueprint> CpuModel::ForwardCandidates(const Attention& problem) con
 
 std::vector<Blueprint> CpuModel::DotCandidates(const Attention& problem) const {
   const int64_t rows = problem.queries * problem.group();
-  const int lanes = std::max(
-      std::gcd(std::gcd(problem.signature.head_dim, problem.signature.value_dim), facts_.lanes), 4);
-  if (rows > 32 || problem.batch_invariant) return {};
-  const int height =
-      std::min<int>({static_cast<int>(std::bit_ceil<uint64_t>(rows)), lanes, facts_.registers / 4});
+  if (rows > 32) return {};
+  const AttentionSignature& signature = problem.signature;
+  const bool ordered = problem.batch_invariant;
+  // As the unit routine multiplies, whose bits these must be.
+  const bool pairs = ordered && facts_.pair_gain > 1 && problem.product_dtype() == DType::kBF16;
+  const int words = std::gcd(signature.head_dim, signature.value_dim) / (pairs ? 2 : 1);
+  const int lanes = std::max(std::gcd(words, facts_.lanes), 4);
+  const int height = std::min<int>(std::bit_ceil<uint64_t>(rows), std::min(lanes, 8));
   const int heads = std::clamp<int64_t>(problem.kv_heads, 1, 32);
   const bool apart = problem[Operand::kK].layout != LayoutClass::kDense;
   std::vector<Blueprint> candidates;
-  for (const int warps : apart ? std::set{heads, CeilDiv(heads, 2), 1} : std::set{1}) {
+  for (const int warps :
+       apart ? std::set{heads, CeilDiv(heads, 2), ordered ? CeilDiv(heads, 4) : 1, 1}
+             : std::set{1}) {
+    Blueprint blueprint{.routine = RoutineId::kDot,
+                        .block_q = height * warps,
+                        .block_k = CpuTarget::kInvariantBlock,
+                        .warps = warps,
+                        .lanes = lanes,
+                        .pack = 1,
+                        .pairs = pairs ? 1 : 0,
+                        .ordered = ordered ? 1 : 0};
+    blueprint.unroll = std::min(facts_.registers / 2 / DotPlan{blueprint}.strip(), 8);
+    if (ordered) {
+      candidates.push_back(blueprint);
+      continue;
+    }
     for (const int block_k : {32, 64, 16}) {
       for (const int split : {kPartsForACore, 4 * kPartsForACore}) {
-        candidates.push_back({.routine = RoutineId::kDot,
-                              .block_q = height * warps,
-                              .block_k = block_k,
-                              .warps = warps,
-                              .lanes = lanes,
-                              .unroll = std::min(facts_.registers / 2 / height, 8),
-                              .pack = 1,
-                              .split = split});
+        blueprint.block_k = block_k;
+        blueprint.split = split;
+        candidates.push_back(blueprint);
       }
     }
   }
@@ -260,9 +290,9 @@ std::vector<Blueprint> CpuModel::MatmulCandidates(const MatmulSignature& signatu
   for (const auto& [height, unroll] : MicrokernelShapes()) {
     const int rows = height * facts_.lanes;
     // The strip stays in L1.
-    const int depth = rows < 64 || facts_.l1_bytes > (32 << 10) ? 96 : 64;
+    const int depth = rows < 32 ? 128 : rows < 64 || facts_.l1_bytes > (32 << 10) ? 96 : 64;
     for (const auto& [block_q, block_n] :
-         {std::pair{256, 384}, {512, 192}, {192, 512}, {256, 192}, {rows, 192}}) {
+         {std::pair{256, 384}, {512, 512}, {512, 192}, {192, 512}, {256, 192}, {rows, 192}}) {
       if (height == 1 && block_q != rows) continue;
       const int warps = std::min(CeilDiv(block_q, rows), 32);
       candidates.push_back({.block_q = warps * rows,

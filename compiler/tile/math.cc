@@ -33,10 +33,10 @@ Expr Within(const Expr& x, float reach) { return Min(reach, Max(-reach, x)); }
 // Adding this rounds to a whole number, which lands in the low bits.
 constexpr float kRounder = 0x1.8p23F;
 
-// Minimax fits of 2^f on [-1/2, 1/2].
-Expr Exp2OfFraction(const Expr& f, bool coarse) {
-  return coarse ? Polynomial(f, {1, 0.693282962F, 0.242211178F, 0.0550088473F})
-                : Polynomial(f, {1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151672F,
+// Minimax fits of (2^f - 1) / f on [-1/2, 1/2].
+Expr Exp2Slope(const Expr& f, bool coarse) {
+  return coarse ? Polynomial(f, {0.693282962F, 0.242211178F, 0.0550088473F})
+                : Polynomial(f, {0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151672F,
                                  0.00132647366F});
 }
 
@@ -58,10 +58,9 @@ Expr PolynomialExp(const Expr& x, bool coarse) {
   constexpr float kNegligible = -64;
   constexpr float kBiased = kRounder + kExponentBias;
   const Expr rounded = Fma(x, std::numbers::log2e_v<float>, kBiased);
-  const Expr mantissa =
-      Exp2OfFraction(Fma(x, std::numbers::log2e_v<float>, kBiased - rounded), coarse);
+  const Expr fraction = Fma(x, std::numbers::log2e_v<float>, kBiased - rounded);
   const Expr power = FromBits(BitsOf(rounded) << kMantissaBits);
-  return Select(x < kNegligible, 0.0F, mantissa * power);
+  return Select(x < kNegligible, 0.0F, Fma(Exp2Slope(fraction, coarse), fraction * power, power));
 }
 
 Expr Log(const Expr& x) {
@@ -76,7 +75,8 @@ Expr PolynomialExp2(const Expr& x) {
   const Expr rounded = held + kBiased;
   const Expr both = BitsOf(rounded) & 0x1ff;
   const Expr half = both >> 1;
-  const Expr mantissa = Exp2OfFraction(held - (rounded - kBiased), /*coarse=*/false);
+  const Expr fraction = held - (rounded - kBiased);
+  const Expr mantissa = Fma(Exp2Slope(fraction, /*coarse=*/false), fraction, 1.0F);
   return mantissa * FromBits(half << kMantissaBits) * FromBits((both - half) << kMantissaBits);
 }
 

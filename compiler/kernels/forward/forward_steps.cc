@@ -137,7 +137,8 @@ SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block, boo
       .ignored_growth = context_.blueprint.defer != 0 ? std::log(tiles_.weight_headroom()) : 0,
       .fused_gain = fused_gain,
       .rough_tanh = rough_tanh,
-      .weight_gain = tiles_.applies_gain() ? 1 : tiles_.weight_gain()};
+      .weight_gain = tiles_.applies_gain() ? 1 : tiles_.weight_gain(),
+      .in_order = context_.blueprint.ordered != 0};
   const Tile masked = regions_.Mask(scores, block);
   const bool rarely = rescales && options.ignored_growth > 0 && fused_gain && !rough_tanh;
   const auto rescale = [&](const Tile& correction) {

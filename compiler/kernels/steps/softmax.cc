@@ -83,8 +83,23 @@ Tile WeightsOf(const Tile& scores, const Tile& shift, const SoftmaxOptions& opti
   return fused.Get();
 }
 
+// Each row's whole sum is in its first lane.
+Tile FoldInOrder(const Tile& weights) {
+  const tile::Layout folded = weights.layout().Folded(Axis::kStream);
+  const tile::Storage stored = weights.Keep();
+  const std::vector<tile::Variable> sums = tile::MakeVariables(folded.RegisterCount(), 0.0F);
+  tile::For({0, weights.layout().Extent(Axis::kStream)}, 1, [&](const Expr& key) {
+    for (int i = 0; i < std::ssize(sums); ++i) {
+      const Expr row = stored.Address(weights.layout().RegisterAt(folded.OffsetOf(i)));
+      sums[i].Set(sums[i].Get() + Load(tile::kF32, Advance(row, key * tile::kWordBytes)));
+    }
+  });
+  return Where(Tile(tile::Primitives::Current().LaneIndex() == 0), {folded, ValuesOf(sums)}, 0.0F);
+}
+
 Tile SumOf(const Tile& weights, const SoftmaxOptions& options) {
-  const Tile sum = weights.Fold(Axis::kStream, Reduction::kSum);
+  const Tile sum =
+      options.in_order ? FoldInOrder(weights) : weights.Fold(Axis::kStream, Reduction::kSum);
   return options.weight_gain == 1 ? sum : sum * (1 / options.weight_gain);
 }
 

@@ -51,6 +51,8 @@ struct SoftmaxOptions {
   bool rough_tanh = false;  // The scores are from Primitives::RoughTanh, unless they are hidden.
   // A power of two, by which the weights come out too large. The rows' sums do not.
   float weight_gain = 1;
+  // Where a CPU's lanes run along the keys, a row's weights are still added one after another.
+  bool in_order = false;
 };
 
 tile::Tile Where(const tile::Tile& condition, const tile::Tile& yes, const tile::Tile& no);

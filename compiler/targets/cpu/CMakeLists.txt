@@ -1,1 +1,1 @@
-jitattn_layer(cpu_target USES codegen tile)
+jitattn_layer(cpu_target FOLDERS . dot USES codegen tile)

@@ -114,24 +114,18 @@ void CpuRelay::Microkernel(const Matrix& totals, const Expr& first, const Step& 
     for (int j = 0; j < vectors.count * lanes; j += kLineBytes / tile::kWordBytes)
       Prefetch(to.Address(i, j), CacheLevel::kSecond);
   }
-  const auto sums = MakeVariables(kRows * vectors.count, tile::Splat(0.0F, lanes));
+  const OuterSums sums(vectors.count, kRows, multiply_add_);
   const auto step = [&](const Expr& depth) {
     tile::Registers across(vectors.count);
     for (int j = 0; j < vectors.count; ++j)
       across[j] = right.At(depth, 0).Read(0, j * lanes, lanes);
-    for (int i = 0; i < kRows; ++i) {
-      const Expr factor = Splat(left.At(0, depth).Read(i, 0), lanes);
-      for (int j = 0; j < vectors.count; ++j) {
-        const tile::Variable& sum = sums[i * vectors.count + j];
-        sum.Set(multiply_add_(across[j], factor, sum.Get()));
-      }
-    }
+    sums.Add(across, [&](int i) { return left.At(0, depth).Read(i, 0); });
   };
   WalkInTwos({Cast(depths.begin, tile::Scalar::kI64), Cast(depths.end, tile::Scalar::kI64)}, step);
   for (int i = 0; i < kRows; ++i) {
     If(first + i < totals.rows.end, [&] {
       for (int j = 0; j < vectors.count; ++j)
-        to.Write(i, j * lanes, to.Read(i, j * lanes, lanes) + sums[i * vectors.count + j].Get());
+        to.Write(i, j * lanes, to.Read(i, j * lanes, lanes) + sums.Get(j, i));
     });
   }
 }

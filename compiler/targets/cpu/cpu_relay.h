@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/targets/cpu/microkernel.h"
 #include "compiler/tile/tile_kind.h"
 
 namespace jitattn {
@@ -8,10 +9,6 @@ namespace jitattn {
 // lanes run along the held matrix's columns, and so it needs no transposes.
 class CpuRelay final : public tile::SequentialRelay {
  public:
-  // sum + a x b. With the blueprint's pairs, the factors are pairs of bf16.
-  using MultiplyAdd =
-      std::function<tile::Expr(const tile::Expr& a, const tile::Expr& b, const tile::Expr& sum)>;
-
   CpuRelay(const Blueprint& blueprint, MultiplyAdd multiply_add)
       : blueprint_(blueprint), multiply_add_(std::move(multiply_add)) {}
 

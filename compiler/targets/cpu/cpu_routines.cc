@@ -1,6 +1,6 @@
 #include "compiler/targets/cpu/cpu_routines.h"
 
-#include "compiler/targets/cpu/dot_tiles.h"
+#include "compiler/targets/cpu/dot/dot_tiles.h"
 #include "compiler/targets/cpu/pair_tiles.h"
 #include "support/text.h"
 
@@ -8,6 +8,7 @@ namespace jitattn {
 namespace {
 
 constexpr int kMostSums = 32;
+constexpr int kMostProducts = 96;  // Vectors of them, in the dot routine.
 
 std::optional<std::string> WhyTooManySums(int vectors) {
   if (vectors <= kMostSums) return std::nullopt;
@@ -30,13 +31,21 @@ std::optional<std::string> WhyNoPairs(const Needs& needs, const Blueprint& bluep
 
 class CpuRoutine : public Routine {
  public:
+  explicit CpuRoutine(bool native_pairs) : native_pairs_(native_pairs) {}
+
   // The scratch is counted as the kernel is emitted.
   LaunchShape Fit(const Needs& /*needs*/, const Blueprint& /*blueprint*/) const final { return {}; }
+
+ protected:
+  bool native_pairs() const { return native_pairs_; }
+
+ private:
+  bool native_pairs_;
 };
 
 class UnitRoutine final : public CpuRoutine {
  public:
-  explicit UnitRoutine(bool native_pairs) : native_pairs_(native_pairs) {}
+  using CpuRoutine::CpuRoutine;
 
   RoutineId id() const override { return RoutineId::kUnit; }
   std::vector<Knob> knobs() const override {
@@ -63,18 +72,19 @@ class UnitRoutine final : public CpuRoutine {
 
   std::unique_ptr<tile::TileKind> MakeTiles(const Needs& /*needs*/,
                                             const Blueprint& blueprint) const override {
-    if (blueprint.pairs != 0) return std::make_unique<PairTiles>(blueprint, native_pairs_);
+    if (blueprint.pairs != 0) return std::make_unique<PairTiles>(blueprint, native_pairs());
     return std::make_unique<CpuTiles>(blueprint);
   }
-
- private:
-  bool native_pairs_;
 };
 
 class DotRoutine final : public CpuRoutine {
  public:
+  using CpuRoutine::CpuRoutine;
+
   RoutineId id() const override { return RoutineId::kDot; }
-  std::vector<Knob> knobs() const override { return {&Blueprint::pack, &Blueprint::split}; }
+  std::vector<Knob> knobs() const override {
+    return {&Blueprint::pack, &Blueprint::split, &Blueprint::ordered, &Blueprint::pairs};
+  }
 
   std::optional<std::string> WhyIllegal(const Needs& needs,
                                         const Blueprint& blueprint) const override {
@@ -84,11 +94,22 @@ class DotRoutine final : public CpuRoutine {
       return "routine=dot takes pack=1 and stages=0";
     if (needs.planes_differ && blueprint.warps > 1) return "listed rows need warps=1";
     if (rows > lanes) return Format("bq / warps must be at most lanes={}", lanes);
-    if (blueprint.block_k % lanes != 0 || rows * blueprint.block_k > kMostSums * lanes) {
+    if (blueprint.block_k % lanes != 0 || rows * blueprint.block_k > kMostProducts * lanes) {
       return Format("bk must be a multiple of lanes={}, with at most {} products for a warp", lanes,
-                    kMostSums * lanes);
+                    kMostProducts * lanes);
     }
-    if (auto why = WhyTooManySums(rows * blueprint.unroll)) return why;
+    const DotPlan plan{blueprint};
+    if (auto why = WhyTooManySums(plan.strip() * blueprint.unroll)) return why;
+    const auto is_not_words = [&](const MatrixNeed& each) {
+      return !plan.ReadsWords(each.format, each.width);
+    };
+    if (blueprint.pairs != 0 && (blueprint.ordered == 0 || blueprint.unroll % 2 != 0 ||
+                                 std::ranges::any_of(needs.inputs(), is_not_words))) {
+      return Format(
+          "pairs=1 takes ordered=1, an even unroll, and rows of bf16 that are a multiple of {} "
+          "long",
+          2 * lanes);
+    }
     for (const MatrixNeed& stream : needs.streams) {
       if (stream.contiguous_rows() && stream.width % lanes == 0) continue;
       return Format("{}'s rows must be contiguous, and a multiple of lanes={} long", stream.name,
@@ -99,7 +120,7 @@ class DotRoutine final : public CpuRoutine {
 
   std::unique_ptr<tile::TileKind> MakeTiles(const Needs& needs,
                                             const Blueprint& blueprint) const override {
-    return std::make_unique<DotTiles>(blueprint, needs.nested);
+    return std::make_unique<DotTiles>(needs, blueprint, native_pairs());
   }
 };
 
@@ -109,6 +130,8 @@ std::shared_ptr<Routine> MakeCpuUnitRoutine(bool native_pairs) {
   return std::make_shared<UnitRoutine>(native_pairs);
 }
 
-std::shared_ptr<Routine> MakeDotRoutine() { return std::make_shared<DotRoutine>(); }
+std::shared_ptr<Routine> MakeDotRoutine(bool native_pairs) {
+  return std::make_shared<DotRoutine>(native_pairs);
+}
 
 }  // namespace jitattn

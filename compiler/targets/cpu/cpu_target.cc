@@ -38,7 +38,8 @@ CpuIsa CpuIsa::Host(std::string_view cap) {
 }
 
 CpuTarget::CpuTarget(CpuIsa isa) : isa_(std::move(isa)) {
-  routines_ = {MakeCpuUnitRoutine(/*native_pairs=*/isa_.pair_gain > 0), MakeDotRoutine()};
+  const bool native_pairs = isa_.pair_gain > 0;
+  routines_ = {MakeCpuUnitRoutine(native_pairs), MakeDotRoutine(native_pairs)};
 }
 
 std::string CpuTarget::architecture() const {
@@ -59,8 +60,11 @@ std::optional<std::string> CpuTarget::WhyBeyondChip(const Needs& needs,
 }
 
 std::vector<Blueprint> CpuTarget::SmallestBlueprints() const {
-  const Blueprint plain{
-      .block_q = isa_.lanes, .block_k = 96, .lanes = isa_.lanes, .unroll = 12, .stages = 1};
+  const Blueprint plain{.block_q = isa_.lanes,
+                        .block_k = kInvariantBlock,
+                        .lanes = isa_.lanes,
+                        .unroll = 12,
+                        .stages = 1};
   if (isa_.pair_gain <= 1) return {plain};
   Blueprint paired = plain;
   paired.pairs = 1;

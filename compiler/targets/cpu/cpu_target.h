@@ -21,6 +21,8 @@ struct CpuIsa {
 class CpuTarget final : public Target {
  public:
   static constexpr int kScratchAlignment = 64;
+  // The bk of SmallestBlueprints, which is part of what fixes a result's bits.
+  static constexpr int kInvariantBlock = 96;
 
   explicit CpuTarget(CpuIsa isa);
   const CpuIsa& isa() const { return isa_; }

@@ -1,5 +1,6 @@
 #include "compiler/targets/cpu/cpu_tiles.h"
 
+#include "compiler/targets/cpu/microkernel.h"
 #include "compiler/targets/cpu/packing.h"
 
 namespace jitattn {
@@ -83,9 +84,14 @@ Tile CpuTiles::LoadTransposed(const Matrix& matrix, const tile::Layout& layout,
   const Storage storage = Primitives::Current().Allocate(capacity * height(), lifetime);
   const Matrix scratch = ScratchLike(matrix, lanes, capacity);
   const Range words = HoldsPairs(layout) ? PairsOver(matrix.columns) : matrix.columns;
-  For({0, height()}, 1, [&](const Expr& vector) {
+  const auto turn = [&](const Expr& vector, const Expr& column, Registers square) {
+    Transpose(square);
+    const Storage window = storage.From(column * height() + vector);
+    for (int i = 0; i < lanes; ++i) window.Write(i * height(), square[i]);
+  };
+  const auto through_words = [&](const Expr& vector) {
     const Expr first = FirstRow() + vector * lanes;
-    const Expr in_place = LieAsWords(matrix, first, layout.swept->stride);
+    const Expr in_place = HoldsPairs(layout) ? LieAsWords(matrix, first, 2) : tile::Bool(false);
     const Matrix rows = WordsOf(matrix, first, in_place, scratch);
     If(Not(in_place), [&] {
       For({0, lanes}, 1, [&](const Expr& row) {
@@ -96,10 +102,27 @@ Tile CpuTiles::LoadTransposed(const Matrix& matrix, const tile::Layout& layout,
     For(words, lanes, [&](const Expr& column) {
       Registers square(lanes);
       for (int i = 0; i < lanes; ++i) square[i] = rows.At(0, column).Read(i, 0, lanes);
-      Transpose(square);
-      const Storage window = storage.From(column * height() + vector);
-      for (int i = 0; i < lanes; ++i) window.Write(i * height(), square[i]);
+      turn(vector, column, square);
     });
+  };
+  // The last square overlaps the one before it.
+  const auto straight = [&](const Expr& vector) {
+    std::vector<Matrix> rows(lanes);
+    for (int i = 0; i < lanes; ++i)
+      rows[i] = matrix.Row(Min(FirstRow() + vector * lanes + i, matrix.rows.end - 1));
+    For(words, lanes, [&](const Expr& start) {
+      const Expr column = Min(start, words.end - lanes);
+      Registers square(lanes);
+      for (int i = 0; i < lanes; ++i) square[i] = rows[i].Read(0, column, lanes);
+      turn(vector, column, square);
+    });
+  };
+  const bool reads_vectors = !HoldsPairs(layout) && matrix.contiguous_rows() &&
+                             !IsFp8(matrix.dtype) && !matrix.format().has_scales();
+  For({0, height()}, 1, [&](const Expr& vector) {
+    If(
+        reads_vectors ? words.size() >= lanes : tile::Bool(false), [&] { straight(vector); },
+        [&] { through_words(vector); });
   });
   return Tile::InStorage(layout, words, storage);
 }
@@ -159,6 +182,19 @@ void CpuTiles::Store(const Tile& tile, const Matrix& matrix) {
     });
     For({0, Select(in_place, 0, Min(present.end - first, lanes))}, 1,
         [&](const Expr& row) { CopyRow(scratch.At(row, 0), mine.Row(first + row)); });
+  });
+}
+
+// The sums of a block are too many for the nearest caches, and a microkernel is long enough to hide
+// the wait for its own.
+tile::PendingTile CpuTiles::Product(const Matrix& left, const Matrix& right, const Tile& addend) {
+  const Tile total = UnitTiles::Product(left, right, addend).Await();
+  return Tile(total.layout(), total.sweep(), [=, this](const tile::Step& step) {
+    const Expr sums = addend.Keep().Address(step.first * height());
+    for (int byte = 0; byte < step.count * blueprint().warp_rows() * tile::kWordBytes;
+         byte += kLineBytes)
+      Prefetch(Advance(sums, byte), CacheLevel::kFirst);
+    return total.At(step);
   });
 }
 

@@ -17,6 +17,8 @@ class CpuTiles : public tile::UnitTiles {
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
   // With one stage, packs each block into scratch for all the warps.
   std::unique_ptr<tile::Channel> Open(const tile::Stream& stream) override;
+  tile::PendingTile Product(const tile::Matrix& left, const tile::Matrix& right,
+                            const tile::Tile& addend) override;
   tile::SequentialRelay& relay() override { return relay_; }
 
  private:
@@ -31,7 +33,7 @@ class CpuTiles : public tile::UnitTiles {
   tile::Expr FirstRow() const;
 
   std::optional<Lookahead> lookahead_;  // That of the stream last opened.
-  CpuRelay relay_{blueprint(), [this](auto... terms) { return MultiplyAdd(terms...); }};
+  CpuRelay relay_{blueprint(), [this](auto... terms) { return this->MultiplyAdd(terms...); }};
 };
 
 }  // namespace jitattn

@@ -94,33 +94,41 @@ void PairRows(const Matrix& from, const Matrix& to) {
   });
 }
 
-void WalkInTwos(const Range& depths, const std::function<void(const Expr&)>& step) {
-  const Expr paired_end = depths.end - (depths.size() & 1);
-  For({depths.begin, paired_end}, 2, [&](const Expr& depth) {
-    step(depth);
-    step(depth + 1);
-  });
-  If(Max(paired_end, depths.begin) < depths.end, [&] { step(paired_end); });
+Registers Parted(const Expr& words) {
+  const Expr bits = Bitcast(words, words.type().With(Scalar::kI32));
+  return {Bitcast(bits << 16, words.type()), Bitcast(bits & ~0xffff, words.type())};
 }
 
-// Swaps the off-diagonal quarters of ever smaller squares.
+Expr Joined(const Expr& earlier, const Expr& later) {
+  const tile::Type bits = earlier.type().With(Scalar::kI32);
+  return Bitcast(Bitcast(earlier, bits) >> 16 | Bitcast(later, bits), earlier.type());
+}
+
+// Swaps the off-diagonal quarters of ever smaller squares, down to a vector's 128-bit parts. Within
+// those, interleaving twice takes one instruction for each result.
 void Transpose(Registers& square) {
+  constexpr int kPart = 4;
   const int n = square.size();
-  for (int half = n / 2; half >= 1; half /= 2) {
-    std::vector<int> upper(n);
-    std::vector<int> lower(n);
-    for (int lane = 0; lane < n; ++lane) {
-      upper[lane] = (lane & half) != 0 ? n + lane - half : lane;
-      lower[lane] = upper[lane] + half;
-    }
+  const auto mix = [&](int apart, const std::function<int(int lane, int which)>& source) {
     for (int row = 0; row < n; ++row) {
-      if ((row & half) != 0) continue;
+      if ((row & apart) != 0) continue;
       const Expr a = square[row];
-      const Expr b = square[row + half];
-      square[row] = tile::Emitter::Current().Shuffle(a, b, upper);
-      square[row + half] = tile::Emitter::Current().Shuffle(a, b, lower);
+      const Expr b = square[row + apart];
+      for (const int which : {0, 1}) {
+        std::vector<int> lanes(n);
+        for (int lane = 0; lane < n; ++lane) lanes[lane] = source(lane, which);
+        square[row + which * apart] = tile::Emitter::Current().Shuffle(a, b, lanes);
+      }
     }
-  }
+  };
+  for (int half = n / 2; half >= kPart; half /= 2)
+    mix(half, [&](int lane, int which) {
+      return ((lane & half) != 0 ? n + lane - half : lane) + which * half;
+    });
+  for (const int apart : {2, 1})
+    mix(apart, [&](int lane, int which) {
+      return lane % 2 * n + lane / kPart * kPart + lane / 2 % 2 + 2 * which;
+    });
 }
 
 }  // namespace jitattn

@@ -21,8 +21,9 @@ void PairColumns(const tile::Matrix& from, const tile::Matrix& to);
 // Row p of `to` gets rows 2p and 2p + 1.
 void PairRows(const tile::Matrix& from, const tile::Matrix& to);
 
-// The steps of a microkernel, two to a turn of the loop.
-void WalkInTwos(const tile::Range& depths, const std::function<void(const tile::Expr&)>& step);
+// The f32s that each word of pairs holds, earlier and later, and the reverse where they fit bf16.
+tile::Registers Parted(const tile::Expr& words);
+tile::Expr Joined(const tile::Expr& earlier, const tile::Expr& later);
 
 // Of as many vectors as each has lanes.
 void Transpose(tile::Registers& square);

@@ -46,10 +46,9 @@ Expr DotPairs(const Expr& a, const Expr& b, const Expr& sum, bool native) {
     const Type halves{Scalar::kBF16, 2 * words.lanes};
     return Avx512Bf16("dpbf16ps", words, {sum, Bitcast(a, halves), Bitcast(b, halves)});
   }
-  const auto bits = [&](const Expr& x) { return Bitcast(x, words.With(Scalar::kI32)); };
-  const auto low = [&](const Expr& x) { return Bitcast(bits(x) << 16, words); };
-  const auto high = [&](const Expr& x) { return Bitcast(bits(x) & ~0xffff, words); };
-  return Fma(low(a), low(b), Fma(high(a), high(b), sum));
+  const Registers left = Parted(a);
+  const Registers right = Parted(b);
+  return Fma(left[0], right[0], Fma(left[1], right[1], sum));
 }
 
 tile::Layout PairTiles::OperandLayout(tile::Axis depth, int extent) const {

@@ -23,6 +23,9 @@ class UnpackedRows {
   // With (row, column) as the new (0, 0). The column is a multiple of `step`.
   UnpackedRows At(const tile::Expr& row, const tile::Expr& column, int step) const;
   tile::Expr Read(int row, int column, int lanes) const;
+  // A vector of the words that start there, as they lie.
+  tile::Expr ReadWords(int row, int column) const;
+  bool has_runs_of_weights() const { return moved_ && runs_ > 1; }
   // Which of MoveScalesInto's results is that column's.
   tile::Expr WeightsFor(int column) const { return moved_ ? RunOf(column) : 0; }
 

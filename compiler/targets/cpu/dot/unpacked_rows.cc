@@ -1,4 +1,4 @@
-#include "compiler/targets/cpu/unpacked_rows.h"
+#include "compiler/targets/cpu/dot/unpacked_rows.h"
 
 #include "compiler/targets/cpu/lookahead.h"
 #include "compiler/tile/formats.h"
@@ -80,6 +80,13 @@ Matrix UnpackedRows::MoveScalesInto(const Matrix& weights, int count) {
 UnpackedRows UnpackedRows::At(const Expr& row, const Expr& column, int step) const {
   UnpackedRows moved = *this;
   moved.elements_ = elements_.At(row, column);
+  if (elements_.mapped()) {
+    // Added in 64 bits, a row's own number becomes part of an address.
+    moved.elements_.row_offset = [offset = elements_.row_offset,
+                                  first = Cast(moved.elements_.place.row, tile::Scalar::kI64)](
+                                     const Expr& next) { return offset(first + next); };
+    moved.elements_.place.row = 0;
+  }
   moved.first_row_ = row;
   moved.first_column_ = column;
   moved.step_ = step;
@@ -90,6 +97,11 @@ Expr UnpackedRows::RunOf(int column) const {
   if (runs_ == 1) return 0;
   const bool nests = step_ % run_ == 0 || run_ % step_ == 0;
   return nests ? first_column_ / run_ + column / run_ : (first_column_ + column) / run_;
+}
+
+Expr UnpackedRows::ReadWords(int row, int column) const {
+  return Load({tile::Scalar::kF32, Primitives::Current().lanes_per_value()},
+              elements_.Address(row, column), SizeOf(elements_.dtype));
 }
 
 Expr UnpackedRows::Read(int row, int column, int lanes) const {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "compiler/contract/blueprint.h"
-#include "compiler/tile/tile_kind.h"
+#include "compiler/targets/cpu/dot/address_channel.h"
+#include "compiler/targets/cpu/dot/dot_plan.h"
 
 namespace jitattn {
 
@@ -14,7 +14,7 @@ namespace jitattn {
 // where the planes' rows are interleaved, as in pages, a block then reads memory in order.
 class DotTiles final : public tile::SequentialTiles {
  public:
-  DotTiles(const Blueprint& blueprint, bool nested) : blueprint_(blueprint), nested_(nested) {}
+  DotTiles(const Needs& needs, const Blueprint& blueprint, bool native_pairs);
 
   tile::Layout ProductLayout(tile::Axis axis, int extent) const override;
   bool pads_blocks() const override { return true; }
@@ -28,12 +28,10 @@ class DotTiles final : public tile::SequentialTiles {
                             const tile::Tile& addend) override;
 
  private:
-  tile::Tile DotProducts(const tile::Tile& held, const tile::Matrix& block) const;
-  tile::Tile WeightedSums(const tile::Tile& weights, const tile::Matrix& block) const;
-  void Prefetch(const tile::Matrix& block, const tile::Expr& index) const;
-
-  Blueprint blueprint_;
-  bool nested_;
+  DotPlan plan_;
+  const Blueprint& blueprint_ = plan_.blueprint;
+  ElementFormat first_stream_;
+  const AddressChannel* channel_ = nullptr;  // The last that was opened.
 };
 
 }  // namespace jitattn
