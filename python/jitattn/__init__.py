@@ -120,6 +120,7 @@ _ATTENTION_OR_MATMUL = {
     "q": "The queries, as [B, Hq, Sq, D], or the grid a of a tiled_matmul.",
     "k": "The keys, as [B, Hkv, Sk, D], or the grid b of a tiled_matmul.",
     "v": "The values, as [B, Hkv, Sk, Dv]. Leave it out for a tiled_matmul.",
+    "grads": "For the backward pass, the further gradients that attention_backward will be asked for.",
 }
 
 
@@ -254,8 +255,8 @@ def attention_backward(
     """
     options |= _required(d_out=d_out, out=out, lse=lse)
     options |= {"d_lse": d_lse, "deterministic": deterministic}
-    names = (grads,) if isinstance(grads, str) else tuple(grads or ())
-    unreduced = {f"d_{name}": side_gradients.room_for(name, q, k, options) for name in names}
+    names = side_gradients.names_in(grads)
+    unreduced = side_gradients.rooms_for(names, q, k, options)
     gradients = _core.attention(q, k, v, options | unreduced)
     return *gradients, *(
         side_gradients.reduced(name, unreduced[f"d_{name}"], options[name]) for name in names
@@ -326,19 +327,25 @@ def tiled_matmul(
 
 
 @documented(KEYWORDS, **_ATTENTION_OR_MATMUL)
-def blueprints(q: Any, k: Any, v: Any = None, **options: Unpack[Options]) -> list[str]:
+def blueprints(
+    q: Any, k: Any, v: Any = None, *, grads: Iterable[str] | None = None, **options: Unpack[Options]
+) -> list[str]:
     """Returns the blueprints that the tuner would consider, with the best estimate first."""
-    texts: list[str] = json.loads(_core.blueprints(q, k, v, options))
+    rooms = side_gradients.rooms_for(grads, q, k, options)
+    texts: list[str] = json.loads(_core.blueprints(q, k, v, options | rooms))
     return texts
 
 
 @documented(KEYWORDS, **_ATTENTION_OR_MATMUL)
-def explain(q: Any, k: Any, v: Any = None, **options: Unpack[Options]) -> dict[str, Any]:
+def explain(
+    q: Any, k: Any, v: Any = None, *, grads: Iterable[str] | None = None, **options: Unpack[Options]
+) -> dict[str, Any]:
     """Reports the blueprint that this call would run, and its rivals.
 
     It compiles nothing and measures nothing.
     """
-    return dict(json.loads(_core.explain(q, k, v, options)))
+    rooms = side_gradients.rooms_for(grads, q, k, options)
+    return dict(json.loads(_core.explain(q, k, v, options | rooms)))
 
 
 @documented(
@@ -354,6 +361,7 @@ def tune(
     *,
     budget: float | None = None,
     exhaustive: bool = False,
+    grads: Iterable[str] | None = None,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Tunes this call's problem now, stores the winner and returns the report.
@@ -362,7 +370,8 @@ def tune(
     """
     if budget is not None and not (isinstance(budget, int | float) and budget > 0):
         raise InvalidArgument(f"budget is {budget!r}; use a positive number of seconds")
-    return dict(json.loads(_core.tune(q, k, v, options, budget or 0.0, bool(exhaustive))))
+    rooms = side_gradients.rooms_for(grads, q, k, options)
+    return dict(json.loads(_core.tune(q, k, v, options | rooms, budget or 0.0, bool(exhaustive))))
 
 
 def stats() -> dict[str, Any]:

@@ -87,9 +87,11 @@ def test_help_describes_the_options_that_a_function_takes():
         assert all(map(is_sentence, entries.values()))
         return set(entries) - {"q", "k", "v"}
 
-    for function in (jitattn.attention, jitattn.block_map, jitattn.blueprints, jitattn.explain):
+    for function in (jitattn.attention, jitattn.block_map):
         assert described(function) == set(KEYWORDS)
-    assert described(jitattn.tune) == {*KEYWORDS, "budget", "exhaustive"}
+    for function in (jitattn.blueprints, jitattn.explain):
+        assert described(function) == {*KEYWORDS, "grads"}
+    assert described(jitattn.tune) == {*KEYWORDS, "budget", "exhaustive", "grads"}
     assert described(jitattn.attention_varlen) == set(KEYWORDS) - {"page_table"}
     assert described(jitattn.torch.attention) == {*OPERATOR_KEYWORDS, "return_lse"}
 

@@ -40,7 +40,7 @@ def check_gradients(d_out, q, k, v, *, d_lse=None, grads=(), choose=None, forwar
     out, lse = (forward or jitattn.attention)(q, k, v, return_lse=True, **options)
     own = {"out": out, "lse": lse, "d_lse": d_lse, **options}
     if choose:
-        own["blueprint"] = choose(jitattn.blueprints(q, k, v, d_out=d_out, **own))
+        own["blueprint"] = choose(jitattn.blueprints(q, k, v, d_out=d_out, grads=grads, **own))
     runs = [jitattn.attention_backward(d_out, q, k, v, grads=grads, **own) for _ in _warp_orders()]
     assert all(all(map(torch.equal, run, runs[0])) for run in runs)
     assert_gradients_accurate(runs[0], d_out, q, k, v, d_lse=d_lse, grads=grads, **options)

@@ -1,6 +1,6 @@
 """Room for the gradients of bias and sinks, and the way from there to their inputs' shapes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,18 @@ def _shape(value: Any) -> tuple[int, ...]:
     return tuple(value.shape if hasattr(value, "shape") else np.shape(value))
 
 
-def room_for(name: str, q: Any, k: Any, options: Mapping[str, Any]) -> Any:
+def names_in(grads: Iterable[str] | None) -> tuple[str, ...]:
+    return (grads,) if isinstance(grads, str) else tuple(grads or ())
+
+
+def rooms_for(
+    grads: Iterable[str] | None, q: Any, k: Any, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The options that give the kernel somewhere to write each."""
+    return {f"d_{name}": _room_for(name, q, k, options) for name in names_in(grads)}
+
+
+def _room_for(name: str, q: Any, k: Any, options: Mapping[str, Any]) -> Any:
     if name not in ("bias", "sinks"):
         raise InvalidArgument(f"grads has {name!r}; use 'bias' or 'sinks'")
     if options.get(name) is None:
