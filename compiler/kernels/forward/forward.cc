@@ -26,13 +26,7 @@ void RunSequentially(const KernelContext& context, const ForwardSteps& steps,
   tile::Stream stream = walk.StreamOf(
       {item.KeyRows(Operand::kK, steps.keys()), item.KeyRows(Operand::kV, steps.keys())},
       context.arguments.signature().v_in_k);
-  stream.afterwards = [&] {
-    std::vector<Matrix> soon = {item.QueryRows(Operand::kOut)};
-    // Under a band, a neighbour that comes next is not the one below.
-    if (!steps.banded() && !item.packed())
-      soon.push_back(item.QueryRows(Operand::kQ).At(item.rows.size(), 0));
-    return soon;
-  };
+  stream.afterwards = [soon = steps.TouchedNext()] { return soon; };
   Mark(phases::kLoadKV);
   const std::unique_ptr<tile::Channel> channel = tiles.Open(stream);
 

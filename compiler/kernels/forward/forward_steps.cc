@@ -62,6 +62,25 @@ BlockWalk ForwardSteps::Walk(int foresight) const {
   return regions_.Walk(split_.blocks(), context_.blueprint.block_k, foresight);
 }
 
+// A thread takes runs of items. Finding a ragged batch's next one would take a search.
+std::vector<tile::Matrix> ForwardSteps::TouchedNext() const {
+  if (context_.target.lanes_per_value() == 1) return {};
+  const Arguments& arguments = context_.arguments;
+  const AttentionSignature& signature = arguments.signature();
+  std::vector<tile::Matrix> soon = {item_.QueryRows(Operand::kOut)};
+  if (signature.IsRagged(Operand::kQ)) return soon;
+  const Expr last = ItemsOf<Expr>(arguments, signature, context_.blueprint).count() - 1;
+  const WorkItem next(arguments, Min(share_.item + 1, last), context_.blueprint);
+  soon.push_back(next.QueryRows(Operand::kQ));
+  if (signature.IsPaged(Operand::kK) || signature.lists_keys()) return soon;
+  // Those of the same head are in cache already.
+  const Expr first_keys =
+      Select(item_.rows.begin == 0, Min(next.key_count(), context_.blueprint.block_k), 0);
+  for (const Operand operand : {Operand::kK, Operand::kV})
+    soon.push_back(next.KeyRows(operand, {0, first_keys}));
+  return soon;
+}
+
 KeyBlock ForwardSteps::VisiblePart(const KeyBlock& block) const {
   return banded() ? regions_.VisiblePart(block) : block;
 }

@@ -28,6 +28,8 @@ class ForwardSteps {
   BlockWalk Walk(int foresight) const;
 
   // In place of all the steps below, for a block that is to join parts. All its threads must come.
+  // What a CPU's thread is likely to touch after this item's last block of keys.
+  std::vector<tile::Matrix> TouchedNext() const;
   // A CPU's block takes one row, and a GPU's warps take their share of the rows in turn.
   void JoinRow() const;
 

@@ -205,7 +205,7 @@ std::unique_ptr<tile::Channel> CpuTiles::Open(const tile::Stream& stream) {
       IsLeftSide(stream.sources[0])
           ? Max(stream.sources[0].columns.end / plan.warp_rows(), 1) * Max(columns / plan.unroll, 1)
           : plan.warps * ((plan.block_k + columns + plan.unroll - 1) / plan.unroll);
-  lookahead_.emplace(stream, turns, plan.block_q);
+  lookahead_.emplace(stream, turns, std::max(plan.block_q, plan.block_k));
   return std::make_unique<PackingChannel>(
       stream, *lookahead_, [this, &plan](const Matrix& block, int sums) {
         // Each warp packs its own part of a left side, as it loads it.
