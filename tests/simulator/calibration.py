@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from simulator import triton_kernels
+from simulator.blackwell.forms import BLACKWELL_FORMS
 from simulator.hopper_calibration import HOPPER_CASES
 from simulator.kernel_runs import UNIT_ROUNDOFF, decode, encode, halves, launch, unchanged
 from simulator.scalar_calibration import SCALAR_CASES
@@ -96,11 +97,13 @@ CASES = (
 
 
 def normalized_form(form: str) -> str:
-    """The form with a wgmma's width written as N, since all widths share one layout."""
+    """The form with N for a wgmma's width or a tcgen05 transfer's, as all share one layout."""
+    form = re.sub(r"^(tcgen05.*)\.x\d+\.", r"\1.xN.", form)
     return re.sub(r"\.m64n\d+k", ".m64nNk", form)
 
 
 def calibrated_forms() -> set[str]:
     """The normalized forms in the kernels that the calibration tests check against float64."""
     kernels = (case.kernel() for case in (*CASES, *HOPPER_CASES))
-    return {normalized_form(form) for kernel in kernels for form in forms_of(kernel.code)}
+    forms = {normalized_form(form) for kernel in kernels for form in forms_of(kernel.code)}
+    return forms | BLACKWELL_FORMS

@@ -27,12 +27,14 @@ def _descriptors(gpu: Simulator, kernel: Kernel, *tensors: Buffer) -> list:
     return arguments
 
 
-def _operand(random: np.random.Generator, shape: tuple[int, int], dtype: str) -> np.ndarray:
+def operand(random: np.random.Generator, shape: tuple[int, int], dtype: str) -> np.ndarray:
     values = random.standard_normal(shape)
+    if dtype == "fp32":
+        values = values.astype(np.float16)  # So that tf32 holds them.
     return encode(halves(values) if dtype in FP8_FORMATS else values, dtype)
 
 
-def _product_error(got: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
+def product_error(got: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
     """The worst error against float64, as a share of what f32 sums allow."""
     return np.max(np.abs(got - a @ b) / (len(b) * 2.0**-24 * (np.abs(a) @ np.abs(b))))
 
@@ -45,21 +47,24 @@ class TensorMatmul:
     step: int = 64
     a_by_k: bool = True
     b_by_k: bool = True
+    rows: int = TILE
+    capability: int = 90
 
     def kernel(self) -> Kernel:
         return hopper_kernels.matmul(**dataclasses.asdict(self))
 
     def error(self, gpu: Simulator, edit=str) -> float:
-        m, n, k = 136, 152, 304  # Every axis ends inside a box.
+        # Every axis ends inside a box, and a contiguous one has a multiple of 16 bytes.
+        m, n, k = (144, 176, 304) if self.left in FP8_FORMATS else (136, 152, 304)
         random = np.random.default_rng(0)
-        a, b = _operand(random, (m, k), self.left), _operand(random, (k, n), self.right)
+        a, b = operand(random, (m, k), self.left), operand(random, (k, n), self.right)
         out = gpu.empty((m, n), np.float32)
         tensors = gpu.upload(a if self.a_by_k else a.T), gpu.upload(b.T if self.b_by_k else b), out
         kernel = self.kernel()
         rows = kernel.tensor_maps[2]["block_size"][0]
         grid = [-(-m // rows), -(-n // self.columns)]
         launch(gpu, kernel, edit, grid, [*_descriptors(gpu, kernel, *tensors), np.int32(k)])
-        return _product_error(gpu.download(out), decode(a, self.left), decode(b, self.right))
+        return product_error(gpu.download(out), decode(a, self.left), decode(b, self.right))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,20 +89,21 @@ class CopiedProduct:
 
     def error(self, gpu: Simulator, edit=str) -> float:
         random = np.random.default_rng(0)
-        a, b = (_operand(random, (TILE, TILE), "fp16") for _ in "ab")
+        a, b = (operand(random, (TILE, TILE), "fp16") for _ in "ab")
         out = gpu.empty((TILE, TILE), np.float32)
         stored = (a, b.T) if self.by_k else (a.T, b)
         launch(gpu, self.kernel(), edit, [1], [*map(gpu.upload, stored), out])
-        return _product_error(gpu.download(out), decode(a, "fp16"), decode(b, "fp16"))
+        return product_error(gpu.download(out), decode(a, "fp16"), decode(b, "fp16"))
 
 
 @dataclasses.dataclass(frozen=True)
 class TensorAttention:
     dtype: str
     dim: int = 64
+    capability: int = 90
 
     def kernel(self) -> Kernel:
-        return hopper_kernels.attention(self.dtype, self.dim)
+        return hopper_kernels.attention(self.dtype, self.dim, self.capability)
 
     def error(self, gpu: Simulator, edit=str, heads: int = 2, length: int = 208) -> float:
         """The worst error against float64, as a share of rounding the weights and the output."""

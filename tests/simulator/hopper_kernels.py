@@ -1,4 +1,4 @@
-"""Triton's and Gluon's kernels for sm_90a, which reach global memory through tensor maps."""
+"""Triton's and Gluon's kernels for sm_90a and later, which use tensor maps."""
 
 import functools
 
@@ -173,21 +173,31 @@ def descriptor_type(dtype: str, *box: int, swizzle: int | None = None) -> str:
     return f"tensordesc<{dtype}{list(box)}{layout}>"
 
 
+def shared_layout(dtype: str, rows: int, columns: int, swizzle: int):
+    if swizzle:
+        return gl.NVMMASharedLayout(swizzle, BITS[dtype])
+    # Offsets run through a matrix of 8 rows of 16 bytes, then along a row of those, then down.
+    across = [[0, 1 << bit] for bit in range(columns.bit_length() - 1)]
+    down = [[1 << bit, 0] for bit in range(rows.bit_length() - 1)]
+    inner = (128 // BITS[dtype]).bit_length() - 1
+    return gl.SharedLinearLayout(across[:inner] + down[:3] + across[inner:] + down[3:])
+
+
 @functools.cache
-def matmul(left, right, columns, step, a_by_k, b_by_k) -> Kernel:
+def matmul(left, right, columns, step, a_by_k, b_by_k, rows, capability) -> Kernel:
     """c[m, n] = a @ b in f32. An operand that is `by_k` has k as its contiguous axis."""
     signature = {
-        "a": descriptor_type(left, *((TILE, step) if a_by_k else (step, TILE))),
+        "a": descriptor_type(left, *((rows, step) if a_by_k else (step, rows))),
         "b": descriptor_type(right, *((columns, step) if b_by_k else (step, columns))),
-        "c": descriptor_type("fp32", TILE, columns),
+        "c": descriptor_type("fp32", rows, columns),
         "k": "i32",
     }
     constants = {"STEP": step, "A_BY_K": a_by_k, "B_BY_K": b_by_k}
-    return compile_kernel(_matmul, signature, constants, (), 90, num_warps=4, num_stages=3)
+    return compile_kernel(_matmul, signature, constants, (), capability, num_warps=4, num_stages=3)
 
 
 @functools.cache
-def attention(dtype: str, dim: int) -> Kernel:
+def attention(dtype: str, dim: int, capability: int) -> Kernel:
     """Attention over [heads, length, dim]. In fp8, v is [heads, dim, length] and out is f16."""
     is_fp8 = BITS[dtype] == 8
     signature = {
@@ -199,7 +209,9 @@ def attention(dtype: str, dim: int) -> Kernel:
         "scale": "fp32",
     }
     constants = {"KEYS": TILE, "V_BY_KEY": is_fp8}
-    return compile_kernel(_attention, signature, constants, (), 90, num_warps=8, num_stages=2)
+    return compile_kernel(
+        _attention, signature, constants, (), capability, num_warps=8, num_stages=2
+    )
 
 
 @functools.cache
@@ -218,11 +230,8 @@ def specialized_matmul(releases_early: bool) -> Kernel:
 @functools.cache
 def copied_product(by_k: bool, swizzle: int) -> Kernel:
     """a @ b.T if `by_k`, or else a.T @ b, of f16 tiles that cp.async brings."""
-    # Unswizzled offsets run through an 8 x 8 matrix, then along a row of them, then down.
-    bases = [[0, 1], [0, 2], [0, 4], [1, 0], [2, 0], [4, 0]]
-    bases += [[0, 8], [0, 16], [0, 32], [8, 0], [16, 0], [32, 0]]
     signature = {"a": "*fp16", "b": "*fp16", "c": "*fp32"}
-    shared = gl.NVMMASharedLayout(swizzle, 16) if swizzle else gl.SharedLinearLayout(bases)
+    shared = shared_layout("fp16", TILE, TILE, swizzle)
     constants = {"SHARED": shared, "BY_K": by_k, "SIZE": TILE}
     return compile_kernel(_copied_product, signature, constants, "abc", 90, num_warps=4)
 

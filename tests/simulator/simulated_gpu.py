@@ -24,6 +24,13 @@ def forms_of(ptx: str) -> set[str]:
     return set(json.loads(text))
 
 
+def take_product_variants() -> set[str]:
+    """What tcgen05.mma's descriptors have chosen in this thread's kernels since the last call."""
+    take = ctypes.CDLL(LIBRARY).jitattn_sim_take_product_variants
+    take.restype = ctypes.c_char_p
+    return set(json.loads(take()))
+
+
 def module_with(body: str, declarations: str = "", attributes: str = "", target="sm_80") -> str:
     """A kernel `k(data)`, with `tid`, `own` (the thread's word of `data`) and scratch registers."""
     return f""".version 8.8
@@ -58,6 +65,7 @@ class Simulator(Driver):
         self.library.jitattn_sim_use_baseline_host_code(0)
 
     def close(self) -> None:
+        self.imply_tcgen05_fences(False)  # Or jitattn's own kernels would be let off too.
         self.library.jitattn_sim_forget_faults()
         super().close()
 
@@ -69,6 +77,9 @@ class Simulator(Driver):
 
     def set_branch_limit(self, branches: int) -> None:
         self.library.jitattn_sim_set_branch_limit(ctypes.c_uint64(branches))
+
+    def imply_tcgen05_fences(self, implied: bool) -> None:
+        self.library.jitattn_sim_imply_tcgen05_fences(implied)
 
     def map_host(self, address: int, size: int, writable: bool) -> int:
         span = ctypes.c_void_p(address), ctypes.c_size_t(size)

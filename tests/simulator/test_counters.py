@@ -88,6 +88,9 @@ def test_a_copy_counts_on_both_sides(gpu):
         "global_bytes_written": 0,
         "shared_bytes_read": 0,
         "shared_bytes_written": 3 * 512,
+        "tensor_bytes_read": 0,
+        "tensor_bytes_written": 0,
+        "tensor_multiply_adds": 0,
     }
 
 

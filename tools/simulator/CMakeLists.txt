@@ -39,6 +39,12 @@ add_library(jitattn_sim_ptx STATIC
   ptx/memory_access.cc
   ptx/memory_polls.cc
   ptx/module.cc
+  ptx/tcgen05/descriptors.cc
+  ptx/tcgen05/instructions.cc
+  ptx/tcgen05/ordering.cc
+  ptx/tcgen05/product.cc
+  ptx/tcgen05/tensor_memory.cc
+  ptx/tcgen05/transfer.cc
   ptx/tensor_box.cc
   ptx/text/lexer.cc
   ptx/text/parser.cc

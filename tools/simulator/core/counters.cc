@@ -27,6 +27,9 @@ constexpr std::pair<std::string_view, uint64_t Counters::*> kFields[] = {
     {"global_bytes_written", &Counters::global_bytes_written},
     {"shared_bytes_read", &Counters::shared_bytes_read},
     {"shared_bytes_written", &Counters::shared_bytes_written},
+    {"tensor_bytes_read", &Counters::tensor_bytes_read},
+    {"tensor_bytes_written", &Counters::tensor_bytes_written},
+    {"tensor_multiply_adds", &Counters::tensor_multiply_adds},
 };
 
 // Aligned accesses of one size overlap in all their banks or in none, so first words are enough.
@@ -79,6 +82,10 @@ std::string JsonFields(const Counters& counters) {
 }
 
 }  // namespace
+
+void Counters::NoteVariant(std::string variant) {
+  if (std::ranges::count(variants, variant) == 0) variants.push_back(std::move(variant));
+}
 
 void CountWavefronts(std::span<const uint64_t> addresses, uint64_t lanes, uint32_t bytes,
                      Counters& counters) {

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tools/simulator/core/fault.h"
 
@@ -20,6 +21,12 @@ struct Counters {
   uint64_t global_bytes_written = 0;
   uint64_t shared_bytes_read = 0;
   uint64_t shared_bytes_written = 0;
+  uint64_t tensor_bytes_read = 0;
+  uint64_t tensor_bytes_written = 0;
+  uint64_t tensor_multiply_adds = 0;
+  std::vector<std::string> variants;  // What its operands chose at run time.
+
+  void NoteVariant(std::string variant);
 };
 
 // These take each lane's address of a naturally aligned access of `bytes`.

@@ -21,6 +21,12 @@ std::string_view Name(FaultKind kind) {
       return "unfinished-product";
     case FaultKind::kUnfinishedLoad:
       return "unfinished-load";
+    case FaultKind::kUnfinishedStore:
+      return "unfinished-store";
+    case FaultKind::kUninitialized:
+      return "uninitialised";
+    case FaultKind::kLeak:
+      return "leak";
     case FaultKind::kWaitStates:
       return "wait-states";
     case FaultKind::kMissingFence:

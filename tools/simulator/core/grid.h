@@ -19,6 +19,7 @@ struct Launch {
 struct Schedule {
   uint64_t seed = 0;
   uint64_t max_jumps = uint64_t{1} << 30;  // A warp that takes more branches is thought stuck.
+  bool implies_tcgen05_fences = false;
 };
 
 Dim3 Unflatten(uint64_t index, Dim3 size);

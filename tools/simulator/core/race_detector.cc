@@ -196,6 +196,13 @@ void RaceDetector::FinishAsyncRead(uint32_t offset, const Accessor& who) {
   async_reads_[offset / kChunkBytes * warps_ + who.warp] = Stamp(who, WriteKind::kPlain);
 }
 
+void RaceDetector::ReadUntilSignal(uint32_t offset, const Accessor& who, uint32_t channel) {
+  if (async_reads_.empty()) async_reads_.resize(chunks_.size() * warps_);
+  CheckAsyncAccess(offset, kChunkBytes, who, false);
+  async_reads_[offset / kChunkBytes * warps_ + who.warp] = {
+      channel, channel_now_[channel], who.instruction, kSignalled, WriteKind::kAsyncProxy};
+}
+
 void RaceDetector::Release(int warp, VectorClock& barrier) {
   SyncWarp(warp);
   barrier.Add(known_[warp]);
@@ -234,7 +241,8 @@ void RaceDetector::Report(FaultKind kind, std::string_view hazard, uint32_t offs
   std::string_view missing = earlier.warp == who.warp ? "warp barrier" : "barrier";
   if (earlier.kind == WriteKind::kCopyStart || earlier.warp == kSignalled) missing = "wait";
   if (kind == FaultKind::kMissingFence) missing = "proxy fence";
-  std::string agent = "a copy";
+  const SourceLine& other = source_[earlier.instruction];
+  std::string agent = other.category == "matrix" ? "a product" : "a copy";
   if (earlier.warp != kSignalled) {
     const uint64_t others = earlier.lanes & ~(uint64_t{1} << who.lane);
     agent = std::format("warp {}", static_cast<int>(earlier.warp));
@@ -242,7 +250,6 @@ void RaceDetector::Report(FaultKind kind, std::string_view hazard, uint32_t offs
       agent += std::format(", lane {}", std::countr_zero(others != 0 ? others : earlier.lanes));
     }
   }
-  const SourceLine& other = source_[earlier.instruction];
   throw Fault(kind, who.lane,
               std::format("{} of shared byte {}, with no {} since {} ran line {}: {}", hazard,
                           offset, missing, agent, other.line, other.text));

@@ -10,7 +10,7 @@
 
 namespace jitattn::sim {
 
-// The unit in which the async proxy, that is tensor copies and warpgroup products, moves data.
+// The unit in which the async proxy, that is tensor copies and asynchronous products, moves data.
 inline constexpr uint32_t kChunkBytes = 16;
 
 // Who makes an access.
@@ -58,6 +58,8 @@ class RaceDetector {
   void StartAsyncWrite(uint32_t offset, uint32_t bytes, const Accessor& who);
   void StartAsyncRead(uint32_t offset, const Accessor& who);
   void FinishAsyncRead(uint32_t offset, const Accessor& who);
+  // A read that is over only for those who learn of the channel's next Publish.
+  void ReadUntilSignal(uint32_t offset, const Accessor& who, uint32_t channel);
 
   // Arriving at a barrier publishes what the warp has done; leaving it learns what others did.
   void Release(int warp, VectorClock& barrier);
@@ -67,6 +69,7 @@ class RaceDetector {
   const VectorClock& KnownTo(int warp) const { return known_[warp]; }
 
   uint32_t NewChannel();
+  uint32_t TimeOf(uint32_t channel) const { return channel_now_[channel]; }
   void Publish(uint32_t channel, VectorClock& barrier);
 
   void SyncWarp(int warp) { known_[warp].finished.AddWarp(warp, Tick(warp)); }

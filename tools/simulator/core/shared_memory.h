@@ -78,6 +78,12 @@ class SharedMemory {
     races_.FinishAsyncRead(address - origin_, who);
   }
 
+  const std::byte* ReadUntilSignal(uint64_t address, const Accessor& who, uint32_t channel) {
+    uint32_t offset = Offset(address, kChunkBytes, false, who);
+    races_.ReadUntilSignal(offset, who, channel);
+    return &data_[offset];
+  }
+
   RaceDetector& races() { return races_; }
 
  private:

@@ -10,7 +10,8 @@ namespace jitattn::sim {
 inline constexpr int kMaxWarps = 32;
 
 // A set of past accesses: those that each agent made before some time. An agent is a warp, some of
-// its lanes, or a channel, which stands for the copies that signal one barrier in memory.
+// its lanes, or a channel, which stands for asynchronous work that ends in order, such as the
+// copies that signal one barrier in memory.
 class Horizon {
  public:
   // Holds every warp's accesses before `time`, and nothing else.

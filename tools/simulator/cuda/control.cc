@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "tools/simulator/core/operation.h"
 #include "tools/simulator/cuda/driver.h"
@@ -30,14 +31,18 @@ auto Locked(Body body) {
   return body(driver);
 }
 
+std::string JsonList(const std::set<std::string>& items) {
+  std::string list;
+  for (const std::string& item : items) list += (list.empty() ? "" : ",") + JsonString(item);
+  return "[" + list + "]";
+}
+
 std::string FormsToJson(const ptx::ModuleSyntax& module) {
   std::set<std::string> forms;
   for (const ptx::Function& function : module.functions) {
     for (const ptx::Statement& statement : function.statements) forms.insert(statement.form);
   }
-  std::string list;
-  for (const std::string& form : forms) list += (list.empty() ? "" : ",") + JsonString(form);
-  return "[" + list + "]";
+  return JsonList(forms);
 }
 
 }  // namespace
@@ -46,7 +51,8 @@ extern "C" {
 
 int jitattn_sim_configure(const char* target, int devices) {
   const std::string_view name = target != nullptr ? target : "";
-  const Chip* chip = std::ranges::find(kChips, name, &Chip::target);
+  const Chip* chip =
+      std::ranges::find_if(kChips, [&](const Chip& each) { return each.IsNamed(name); });
   const gcn::Chip* hip_chip = std::ranges::find(gcn::kChips, name, &gcn::Chip::target);
   const bool is_hip = hip_chip != std::end(gcn::kChips);
   if ((chip == std::end(kChips) && !is_hip) || devices < 1 || devices > kMaxDevices)
@@ -70,6 +76,10 @@ void jitattn_sim_set_branch_limit(uint64_t branches) {
   Locked([&](Driver& driver) {
     driver.schedule.max_jumps = branches != 0 ? branches : Schedule().max_jumps;
   });
+}
+
+void jitattn_sim_imply_tcgen05_fences(int enabled) {
+  Locked([&](Driver& driver) { driver.schedule.implies_tcgen05_fences = enabled != 0; });
 }
 
 void jitattn_sim_use_baseline_host_code(int enabled) { use_baseline_host_code = enabled != 0; }
@@ -111,6 +121,13 @@ const char* jitattn_sim_forms(const char* ptx) {
   return Guarded<const char*>(nullptr, [&] {
     return (ThisThread().returned_forms = FormsToJson(ptx::Parse(ptx != nullptr ? ptx : "")))
         .c_str();
+  });
+}
+
+const char* jitattn_sim_take_product_variants() {
+  return Guarded("null", [] {
+    ThreadState& thread = ThisThread();
+    return (thread.returned_variants = JsonList(std::exchange(thread.variants_run, {}))).c_str();
   });
 }
 

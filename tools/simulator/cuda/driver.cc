@@ -25,6 +25,9 @@ CUresult CodeOf(FaultKind kind) {
     case FaultKind::kUnfinishedCopy:
     case FaultKind::kUnfinishedProduct:
     case FaultKind::kUnfinishedLoad:
+    case FaultKind::kUnfinishedStore:
+    case FaultKind::kUninitialized:
+    case FaultKind::kLeak:
     case FaultKind::kWaitStates:
     case FaultKind::kMissingFence:
     case FaultKind::kTrap:

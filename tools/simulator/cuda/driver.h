@@ -10,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -158,10 +159,12 @@ struct ThreadState {
   std::span<const SourceLine> last_source;
   std::vector<Counters> last_counters;
   int64_t sectors_read = 0;
+  std::set<std::string> variants_run;
   // What the control functions last handed out.
   std::string returned_fault;
   std::string returned_counters;
   std::string returned_forms;
+  std::string returned_variants;
 };
 
 ThreadState& ThisThread();
@@ -257,6 +260,7 @@ void Execute(const std::shared_ptr<const Kernel>& kernel, CUcontext context, con
   for (const Counters& counters : thread.last_counters) {
     driver.clock += counters.executed;
     if (counters.global_bytes_read > 0) thread.sectors_read += counters.global_sectors;
+    thread.variants_run.insert(counters.variants.begin(), counters.variants.end());
   }
 }
 

@@ -4,6 +4,7 @@
 #include <format>
 
 #include "tools/simulator/cuda/driver.h"
+#include "tools/simulator/ptx/swizzle.h"
 #include "tools/simulator/ptx/tensor_box.h"
 
 namespace jitattn::sim::cuda {
@@ -36,17 +37,22 @@ extern "C" CUresult cuTensorMapEncodeTiled(
     CheckMultiple("tensorMap", reinterpret_cast<uintptr_t>(result), ptx::kTensorMapAlignment);
     CheckWithin("tensorDataType", type, 0, std::size(kElementBytes) - 1);
     CheckWithin("interleave", interleave, 0, CU_TENSOR_MAP_INTERLEAVE_32B);
-    CheckWithin("swizzle", swizzle, 0, CU_TENSOR_MAP_SWIZZLE_128B);
+    CheckWithin("swizzle", swizzle, 0,
+                driver.chip->capability >= 100 ? CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B
+                                               : CU_TENSOR_MAP_SWIZZLE_128B);
     CheckWithin("l2Promotion", promotion, 0, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
     CheckWithin("oobFill", fill, 0, type >= CU_TENSOR_MAP_DATA_TYPE_FLOAT16 ? 1 : 0);
 
-    ptx::TensorMap map{.address = reinterpret_cast<uint64_t>(address),
-                       .byte_strides = {kElementBytes[type]},
-                       .rank = static_cast<uint8_t>(rank),
-                       .swizzle_span = static_cast<uint8_t>(kChunkBytes << swizzle),
-                       .fills_with_nan = fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-                       .is_interleaved = interleave != CU_TENSOR_MAP_INTERLEAVE_NONE,
-                       .changes_values = type >= CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ};
+    const bool has_wide_atoms = swizzle == CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B;
+    ptx::TensorMap map{
+        .address = reinterpret_cast<uint64_t>(address),
+        .byte_strides = {kElementBytes[type]},
+        .rank = static_cast<uint8_t>(rank),
+        .swizzle_span = static_cast<uint8_t>(has_wide_atoms ? 128 : kChunkBytes << swizzle),
+        .swizzle_atom = static_cast<uint8_t>(has_wide_atoms ? ptx::kWideAtomBytes : kChunkBytes),
+        .fills_with_nan = fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        .is_interleaved = interleave != CU_TENSOR_MAP_INTERLEAVE_NONE,
+        .changes_values = type >= CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ};
     CheckWithin("tensorRank", rank, map.is_interleaved ? 3 : 1, ptx::kMaxTensorRank);
     const uint32_t alignment = interleave == CU_TENSOR_MAP_INTERLEAVE_32B ? 32 : 16;
     CheckMultiple("globalAddress", map.address, alignment);

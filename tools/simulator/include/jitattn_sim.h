@@ -13,7 +13,8 @@ extern "C" {
 #endif
 
 // Chooses the simulated chip and how many there are (1 to 16; at first, one sm_80). `target` is
-// "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100" or "sm_120" for CUDA, and "gfx90a", "gfx942",
+// "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_103" or "sm_120" for CUDA (the last three
+// may end in "a" or "f"), and "gfx90a", "gfx942",
 // "gfx950", "gfx1100" to "gfx1103", "gfx1150" to "gfx1153", "gfx1200" or "gfx1201" for HIP, whose
 // "gfx1030" loads nothing. Existing handles stay valid.
 int jitattn_sim_configure(const char* target, int devices);
@@ -23,6 +24,10 @@ void jitattn_sim_set_seed(uint64_t seed);
 
 // A warp that takes more branches than this is reported as a deadlock. 0 restores the default.
 void jitattn_sim_set_branch_limit(uint64_t branches);
+
+// Runs kernels as if they had every tcgen05.fence and tcgen05.wait::ld that the ISA asks for.
+// Triton's and FlashAttention-4's leave some out.
+void jitattn_sim_imply_tcgen05_fences(int enabled);
 
 // Makes modules loaded from now on run as they would on a host without AVX2.
 void jitattn_sim_use_baseline_host_code(int enabled);
@@ -46,6 +51,10 @@ int64_t jitattn_sim_sectors_read(void);
 // The distinct opcodes with their modifiers in a PTX text, as a sorted JSON list. Null if the text
 // does not parse; the instructions need not be ones that the simulator runs.
 const char* jitattn_sim_forms(const char* ptx);
+
+// What the descriptors of tcgen05.mma have chosen in the calling thread's kernels since the last
+// call, as a sorted JSON list: the types, the rows, and the layouts of A and B.
+const char* jitattn_sim_take_product_variants(void);
 
 // Makes the nth driver call from now, on any thread, fail with no effect. 0 cancels.
 void jitattn_sim_fail_call(int64_t n);

@@ -49,6 +49,7 @@ class GridRunner {
                .local_bytes = kernel.local_bytes,
                .shared{kSharedOrigin, kernel.static_shared_bytes + launch.dynamic_shared_bytes,
                        kernel.smallest_shared_access, warp_count_, kernel.source},
+               .tensor_ordering = TensorOrdering(schedule.implies_tcgen05_fences),
                .source = kernel.source,
                .counters = counters},
         random_(schedule.seed) {
@@ -65,6 +66,7 @@ class GridRunner {
     block_.mbarriers.StartBlock();
     block_.polls.StartBlock();
     block_.warpgroups.StartBlock(warp_count_, kernel_.entry_registers);
+    block_.tensor_memory.StartBlock();
     for (Warp& warp : warps_) Restart(warp);
     for (int idle_rounds = 0;;) {
       ready_.clear();
@@ -120,6 +122,7 @@ class GridRunner {
     try {
       block_.warpgroups.CheckFinished(warp);
       block_.mbarriers.CheckFinished(warp);
+      block_.tensor_memory.CheckFinished(warp);
       for (const TensorStore& store : warp.tensor_stores) {
         if (!store.has_read) {
           warp.pc = store.who.instruction;

@@ -45,6 +45,10 @@ void Mbarriers::Reset(const MbarrierAccess& access, uint32_t count) {
   if (!barrier.loads.empty() || !barrier.copy_arrivals.empty()) {
     Fail(access, "still has copies to signal", FaultKind::kUnfinishedCopy);
   }
+  const Horizon& known = shared.races().KnownTo(access.warp.index).finished;
+  if (known.OfChannel(barrier.commit_channel) < barrier.commit_time) {
+    Fail(access, "still has a commit to signal", FaultKind::kUnfinishedProduct);
+  }
   barrier = {.channel = is_new ? shared.races().NewChannel() : barrier.channel,
              .count = count,
              .arrivals_due = count};
@@ -120,6 +124,18 @@ void Mbarriers::ArriveAfterCopies(const MbarrierAccess& access, bool increments)
   if (increments) barrier.arrivals_due += std::popcount(access.lanes);
   barrier.copy_arrivals.push_back({&access.warp, access.lanes, access.warp.copies_started});
   ++changes_;
+}
+
+// It arrives at once, which shows a producer that can get two phases ahead. Clocks, not timing,
+// show an access that does not wait for it.
+void Mbarriers::ArriveAfterProducts(const MbarrierAccess& access, uint32_t channel) {
+  Mbarrier& barrier = Find(access);
+  RaceDetector& races = access.warp.block.shared.races();
+  races.Publish(channel, barrier.arriving);
+  barrier.commit_channel = channel;
+  barrier.commit_time = races.TimeOf(channel);
+  const uint64_t phase = Arrive(access, 1, true);
+  if (barrier.phase != phase) barrier.warps_to_delay = ~0u;
 }
 
 void Mbarriers::Track(const MbarrierAccess& access, TensorLoad load) {

@@ -33,6 +33,8 @@ class Mbarriers {
   // Returns the phase that it arrived in.
   uint64_t Arrive(const MbarrierAccess& access, uint64_t count, bool releases);
   void ArriveAfterCopies(const MbarrierAccess& access, bool increments);
+  // For tcgen05.commit. The phase tells that the products of this channel are over.
+  void ArriveAfterProducts(const MbarrierAccess& access, uint32_t channel);
   void Track(const MbarrierAccess& access, TensorLoad load);
   // Whether the latest phase of that parity is over.
   bool Poll(const MbarrierAccess& access, uint32_t parity, bool acquires);
@@ -55,9 +57,11 @@ class Mbarriers {
     int64_t arrivals_due = 0;
     int64_t bytes_due = 0;
     uint64_t phase = 0;
-    uint32_t warps_to_delay = 0;  // Their next poll does not see that copies ended the last phase.
+    uint32_t warps_to_delay = 0;  // Their next poll misses that copies or products ended a phase.
     VectorClock arriving;
     VectorClock completed;
+    uint32_t commit_channel = 0;  // The last commit has arrived for those who know this time.
+    uint32_t commit_time = 0;
     std::deque<TensorLoad> loads;
     std::deque<CopyArrival> copy_arrivals;
   };

@@ -113,8 +113,8 @@ TensorBox LocateBox(const BoxRequest& request, const AddressSpace& global, Count
     std::byte* data =
         cursor.Locate(*address + begin, end - begin, kChunkBytes, request.is_store, request.lane);
     for (int64_t at = begin; at < end; at += kChunkBytes) {
-      const uint32_t shared =
-          Swizzle(box.shared_address + row * row_bytes + (at - first), map.swizzle_span);
+      const uint32_t shared = Swizzle(box.shared_address + row * row_bytes + (at - first),
+                                      map.swizzle_span, map.swizzle_atom);
       box.chunks[(shared - box.shared_address) / kChunkBytes] = {
           data + (at - begin), static_cast<uint32_t>(std::min<int64_t>(end - at, kChunkBytes))};
     }

@@ -29,10 +29,11 @@ struct TensorMap {
   std::array<uint8_t, kMaxTensorRank> steps{};
   uint8_t rank = 0;
   uint8_t swizzle_span = kChunkBytes;
+  uint8_t swizzle_atom = kChunkBytes;
   bool fills_with_nan = false;
   bool is_interleaved = false;
   bool changes_values = false;  // By flushing subnormals or rounding to tf32.
-  std::array<uint8_t, 12> unused{};
+  std::array<uint8_t, 11> unused{};
 };
 static_assert(sizeof(TensorMap) == 128);
 

@@ -16,6 +16,8 @@
 #include "tools/simulator/ptx/kernel.h"
 #include "tools/simulator/ptx/mbarriers.h"
 #include "tools/simulator/ptx/memory_polls.h"
+#include "tools/simulator/ptx/tcgen05/ordering.h"
+#include "tools/simulator/ptx/tcgen05/tensor_memory.h"
 #include "tools/simulator/ptx/tensor_box.h"
 #include "tools/simulator/ptx/warpgroups.h"
 #include "tools/simulator/ptx/wgmma_state.h"
@@ -35,6 +37,8 @@ struct Block {
   Mbarriers mbarriers;
   MemoryPolls polls;
   Warpgroups warpgroups;
+  TensorMemory tensor_memory;
+  TensorOrdering tensor_ordering;
   std::span<const SourceLine> source;
   std::span<Counters> counters;  // By instruction.
 };

@@ -94,6 +94,13 @@ void Decoder::RequireHopper() {
   if (module.target != 90 || module.target_suffix != 'a') Fail("needs .target sm_90a");
 }
 
+void Decoder::RequireTensorMemory() {
+  const ModuleSyntax& module = symbols_.module();
+  if (module.target / 10 != 10 || module.target_suffix == 0) {
+    Fail("needs .target sm_100a, sm_100f, sm_103a or sm_103f");
+  }
+}
+
 const Operand& Decoder::Peek() const {
   if (operands_left() == 0) Fail("too few operands");
   return statement_.operands[next_operand_];

@@ -40,6 +40,7 @@ class Decoder {
   std::optional<Rounding> TakeRounding();
   void RequireTarget(int sm);
   void RequireHopper();
+  void RequireTensorMemory();
 
   size_t operands_left() const { return statement_.operands.size() - next_operand_; }
   const Operand& Peek() const;
@@ -95,7 +96,7 @@ struct Opcode {
   Operation (*decode)(Decoder&);
 };
 
-// One table for each file in instructions/.
+// One table for each file in instructions/, and one for tcgen05/.
 std::span<const Opcode> AsyncCopyOpcodes();
 std::span<const Opcode> AtomicOpcodes();
 std::span<const Opcode> BitOpcodes();
@@ -107,6 +108,7 @@ std::span<const Opcode> MbarrierOpcodes();
 std::span<const Opcode> MemoryOpcodes();
 std::span<const Opcode> MoveOpcodes();
 std::span<const Opcode> SyncOpcodes();
+std::span<const Opcode> Tcgen05Opcodes();
 std::span<const Opcode> WarpgroupOpcodes();
 
 // cp.async.bulk and cp.reduce.async.bulk, whose opcode is cp.async's.

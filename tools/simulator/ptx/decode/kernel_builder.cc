@@ -19,7 +19,7 @@ const Opcode& FindOpcode(const Decoder& decoder) {
   for (auto table :
        {decoder.HasFloatType() ? FloatOpcodes() : IntegerOpcodes(), MoveOpcodes(), BitOpcodes(),
         MemoryOpcodes(), ConvertOpcodes(), MatrixOpcodes(), AsyncCopyOpcodes(), SyncOpcodes(),
-        AtomicOpcodes(), MbarrierOpcodes(), WarpgroupOpcodes()}) {
+        AtomicOpcodes(), MbarrierOpcodes(), WarpgroupOpcodes(), Tcgen05Opcodes()}) {
     auto found = std::ranges::find(table, decoder.opcode(), &Opcode::name);
     if (found != table.end()) return *found;
   }

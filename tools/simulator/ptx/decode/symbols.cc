@@ -71,6 +71,7 @@ std::optional<Register> Symbols::FindRegister(Frame& frame, int scope, const std
 
 std::optional<Register> Symbols::FindSpecial(const std::string& name) {
   if (name == "WARP_SZ") return Literal(kWarpSize, 32);
+  if (name == "%cluster_ctarank") return Literal(0, 32);  // A cluster is one block here.
   std::optional<Special> special = ParseSpecial(name);
   if (!special) return std::nullopt;
   auto [entry, is_new] = specials_.try_emplace(name);

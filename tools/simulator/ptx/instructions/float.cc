@@ -104,12 +104,32 @@ bool TakeSaturate(Decoder& decoder, const Type& type) {
   return (type.name == "f32" || type.name.starts_with("f16")) && decoder.Take("sat");
 }
 
+// After .f32, a 16-bit type says that every operand but the last is of that type.
+template <size_t... kIndex, typename Function>
+std::optional<Operation> MapMixed(Decoder& decoder, const Type& type, FloatModes modes,
+                                  Function function) {
+  if (type.name != "f32" || modes.flushes) return std::nullopt;
+  const std::optional<int> narrow = decoder.TakeOneOf({"f16", "bf16"});
+  if (!narrow) return std::nullopt;
+  decoder.RequireTarget(100);
+  auto widen = [is_f16 = narrow == 0](uint16_t bits) {
+    return std::bit_cast<uint32_t>(is_f16 ? Float16ToFloat(bits) : Bfloat16ToFloat(bits));
+  };
+  return WithHostRounding(modes.rounding,
+                          Lanewise(decoder, [=](Same<uint16_t, kIndex>... halves, uint32_t last) {
+                            return ApplySingle(function, modes, widen(halves)..., last);
+                          }));
+}
+
 template <typename Arithmetic>
 Operation DecodeArithmetic(Decoder& decoder) {
   const Type& type = decoder.TakeType(kAllTypes);
   if (type.name.starts_with("bf16")) decoder.RequireTarget(90);
   FloatModes modes = DecodeModes(decoder, type, false);
   modes.saturates = TakeSaturate(decoder, type);
+  if constexpr (!std::is_same_v<Arithmetic, std::multiplies<>>) {
+    if (auto mixed = MapMixed<0>(decoder, type, modes, Arithmetic())) return std::move(*mixed);
+  }
   return Map<2>(decoder, type, modes, Arithmetic());
 }
 
@@ -119,6 +139,7 @@ Operation DecodeFma(Decoder& decoder) {
   modes.saturates = TakeSaturate(decoder, type);
   if (type.element_bits() > 16) {
     auto fused = [](auto a, auto b, auto c) { return std::fma(a, b, c); };
+    if (auto mixed = MapMixed<0, 1>(decoder, type, modes, fused)) return std::move(*mixed);
     return WithHostRounding(modes.rounding,
                             MapWide(decoder, type, modes, fused, std::make_index_sequence<3>()));
   }

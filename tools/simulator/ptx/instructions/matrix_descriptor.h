@@ -1,4 +1,4 @@
-// Where wgmma finds a matrix in shared memory.
+// Where wgmma and tcgen05.mma find a matrix in shared memory.
 //
 // A matrix is made of 16-byte chunks. Its major axis runs along a chunk, and eight lines of the
 // other axis lie `span` bytes apart, which is 16 without a swizzle. The two offsets of a descriptor
@@ -29,15 +29,26 @@ class MatrixDescriptor {
     if (is_mn_major && span_ == kChunkBytes) std::swap(next_span_, next_lines_);
   }
 
+  // Blackwell's layout of MN-major tf32. Its stride is that of four lines.
+  static MatrixDescriptor WithWideAtoms(uint64_t bits) {
+    MatrixDescriptor layout(bits | uint64_t{1} << 62, true);
+    layout.atom_ = kWideAtomBytes;
+    layout.lines_shift_ = 2;
+    return layout;
+  }
+
+  uint32_t span() const { return span_; }
+
   // The field means nothing without a swizzle.
   static bool HasBaseOffset(uint64_t bits) { return bits >> 62 != 0 && (bits >> 49 & 7) != 0; }
 
   // `chunk` counts along the major axis, and `line` along the other.
   uint32_t ChunkAddress(uint32_t line, uint32_t chunk) const {
     const uint32_t byte = chunk * kChunkBytes;
-    return Swizzle(start_ + line / 8 * next_lines_ + line % 8 * span_ +
+    return Swizzle(start_ + (line >> lines_shift_) * next_lines_ +
+                       (line & ((1 << lines_shift_) - 1)) * span_ +
                        (byte >> std::countr_zero(span_)) * next_span_ + (byte & (span_ - 1)),
-                   span_);
+                   span_, atom_);
   }
 
  private:
@@ -47,6 +58,8 @@ class MatrixDescriptor {
   uint32_t span_;
   uint32_t next_span_;
   uint32_t next_lines_;
+  uint32_t atom_ = kChunkBytes;
+  int lines_shift_ = 3;
 };
 
 }  // namespace jitattn::sim::ptx

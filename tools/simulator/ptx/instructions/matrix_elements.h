@@ -1,4 +1,4 @@
-// The element types that mma and wgmma multiply.
+// The element types that tensor cores multiply.
 
 #pragma once
 

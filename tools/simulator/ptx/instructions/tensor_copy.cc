@@ -141,6 +141,7 @@ Operation DecodeTensorCopy(Decoder& decoder) {
     copy.shared.address = decoder.NextAddress(Space::kShared);
     std::tie(copy.map, copy.coordinates) = decoder.NextTensor(rank);
     copy.shared.mbarrier = NextMbarrier(decoder, true);
+    if (decoder.Take("cta_group::1")) decoder.RequireTensorMemory();
   }
   if (decoder.Take("L2::cache_hint")) decoder.NextSource(64);
   return copy;

@@ -1,4 +1,4 @@
-// The arithmetic of mma and wgmma, for 16 rows and 8 columns: d += a x b.
+// The arithmetic of tensor cores, for 16 rows and 8 columns: d += a x b.
 
 #pragma once
 
@@ -34,17 +34,24 @@ JITATTN_SIM_INLINE void WriteSums(Warp& warp, const Register* registers, Columns
   }
 }
 
-// 16-bit sums. The products are exact, and are summed in rounded f32.
-JITATTN_SIM_INLINE void AddProducts(const float (&a)[16][16], const Columns (&b)[16],
-                                    Columns (&d)[16]) {
+// The products are exact, and are summed in rounded f32.
+template <int kDepth>
+JITATTN_SIM_INLINE void AddProductsInF32(const float (&a)[16][kDepth], const Columns (&b)[kDepth],
+                                         Columns (&d)[16]) {
   for (int first = 0; first < 16; first += 8) {
     Columns sums[8] = {};
-    for (int k = 0; k < 16; ++k) {
+    for (int k = 0; k < kDepth; ++k) {
 #pragma unroll
       for (int row = 0; row < 8; ++row) sums[row] += a[first + row][k] * b[k];
     }
     for (int row = 0; row < 8; ++row) d[first + row] += sums[row];
   }
+}
+
+// 16-bit sums.
+JITATTN_SIM_INLINE void AddProducts(const float (&a)[16][16], const Columns (&b)[16],
+                                    Columns (&d)[16]) {
+  AddProductsInF32(a, b, d);
 }
 
 // Ada's and Hopper's fp8 sums. The 32 products and the accumulator are aligned to the largest among
