@@ -1,4 +1,7 @@
-"""Our predicted Hopper kernels' loops beside FlashAttention-4's, counted with no GPU."""
+"""Our predicted Hopper kernels' loops beside FlashAttention-4's, and its Blackwell softmax.
+
+They are counted with no GPU.
+"""
 
 import argparse
 import json
@@ -7,6 +10,7 @@ import subprocess
 from dataclasses import dataclass
 
 from benchmarks.flash_attention_4_kernels import SIZES, Call
+from benchmarks.flash_attention_4_softmax import softmax_turn
 from benchmarks.main_loop import Listing, Turn, Work, disassembly
 
 # Their call, and any fields that only our problem has.
@@ -23,6 +27,11 @@ ROWS = {
     "backward d128": (Call("bf16", 128, backward=True), ""),
     "backward d192/128": (Call("bf16", 192, value_dim=128, backward=True), ""),
     "backward d256": (Call("bf16", 256, backward=True), ""),
+}
+SOFTMAXES = {
+    f"Blackwell {name} d{dim}": Call("bf16", dim, causal=name == "causal", blackwell=True)
+    for name in ("dense", "causal")
+    for dim in (64, 128)
 }
 DECODE = "b=32,h=32,hkv=8,sq=1,sk=4096,d=128,dtype=bf16"
 DECODES = {"decode d128": DECODE, "decode d128, pages of 16": f"{DECODE},page_size=16"}
@@ -108,3 +117,9 @@ def main(options: argparse.Namespace) -> None:
         if re.search(options.match, name):
             print(f"{name}: bf16, then fp8 KV", flush=True)
             compare_decodes(problem, options.opcodes)
+    for name, call in SOFTMAXES.items():
+        if re.search(options.match, name):
+            turn = softmax_turn(call.file("cubin").read_bytes())
+            share = turn.mix["MUFU"]
+            print(f"{name}: a softmax warp, with {share:.2f} exponentials a score by MUFU")
+            Loops("FlashAttention-4", turn, None).report(options.opcodes)

@@ -1,4 +1,4 @@
-"""Makes FlashAttention-4 write the Hopper kernels of one call into a folder, with no GPU.
+"""Makes FlashAttention-4 write the kernels of one call into a folder, with no GPU.
 
 Usage: flash_attention_4_compile.py FOLDER CALL, where the call is JSON. The compiler reads its
 settings when it is imported, so each call takes a process.
@@ -8,28 +8,38 @@ import functools
 import json
 import os
 import sys
+import types
 
 
 def main() -> None:
     folder, call = sys.argv[1], json.loads(sys.argv[2])
+    target, multiprocessors = ("sm_100a", "148") if call["blackwell"] else ("sm_90a", "132")
     os.environ |= {
-        "FLASH_ATTENTION_ARCH": "sm_90a",
-        "FLASH_ATTENTION_NUM_SMS": "132",
-        "CUTE_DSL_ARCH": "sm_90a",
+        "FLASH_ATTENTION_ARCH": target,
+        "FLASH_ATTENTION_NUM_SMS": multiprocessors,
+        "FA_DISABLE_2CTA": "1",  # Neither the simulator nor jitattn has clusters.
+        "CUTE_DSL_ARCH": target,
         "CUTE_DSL_KEEP": "ptx,cubin,ir" if call["keeps_ir"] else "ptx,cubin",
         "CUTE_DSL_DUMP_DIR": folder,
     }
+    import cutlass.utils
     import torch
-    from flash_attn.cute import utils
+    from flash_attn.cute import config, utils
     from flash_attn.cute.interface import _flash_attn_bwd, _flash_attn_fwd
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     # It describes its semaphores in a way that needs a GPU. This is how it describes the rest.
     utils.from_dlpack = functools.partial(utils.from_dlpack, enable_tvm_ffi=True)
+    # A persistent kernel's host code, which never runs here, asks the driver for its grid.
+    hardware = types.SimpleNamespace(get_device_multiprocessor_count=lambda: int(multiprocessors))
+    cutlass.utils.HardwareInfo = lambda: hardware
+    if call["static_schedule"]:
+        config.causal_clc_policy = lambda *arguments, **options: (False, None)
     batch, length, kv_heads = call["batch"], call["length"], call["kv_heads"]
     heads, page_size = kv_heads * call["group"], call["page_size"]
     dims = call["dim"], call["value_dim"] or call["dim"]
-    dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}[call["dtype"]]
+    dtypes = {"fp16": torch.float16, "bf16": torch.bfloat16}
+    dtype = (dtypes | {"fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2})[call["dtype"]]
     rows = (batch * length // page_size, page_size) if page_size else (batch, length)
     with FakeTensorMode():
         q, out = (torch.empty(batch, length, heads, d, dtype=dtype, device="cuda") for d in dims)

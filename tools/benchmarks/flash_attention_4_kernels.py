@@ -1,4 +1,4 @@
-"""FlashAttention-4's Hopper kernels, compiled once and kept in its side environment."""
+"""FlashAttention-4's kernels, compiled once and kept in its side environment."""
 
 import dataclasses
 import json
@@ -25,6 +25,8 @@ class Call:
     page_size: int = 0
     backward: bool = False
     deterministic: bool = False
+    blackwell: bool = False
+    static_schedule: bool = False  # No cluster launch control, which the simulator lacks.
     keeps_ir: bool = False  # Not always, as the compiler cannot print its backward pass at d256.
 
     def __str__(self) -> str:
@@ -35,7 +37,7 @@ class Call:
         )
         return "-".join([self.dtype, f"d{self.dim}", *changed])
 
-    def file(self, suffix: str, stage: str = "Sm90") -> Path:
+    def file(self, suffix: str, stage: str = "Sm") -> Path:
         """A kernel's `ptx`, `mlir` or `cubin`. Other stages are `Preprocess` and `Postprocess`."""
         folder = Path(os.environ["FLASH_ATTENTION_4_KERNELS"]) / str(self)
         if not folder.exists():

@@ -1,4 +1,4 @@
-"""Launches the three kernels of FlashAttention-4's Hopper backward pass, and judges them."""
+"""Launches the three kernels of FlashAttention-4's backward pass, and judges them."""
 
 import dataclasses
 import math
@@ -15,12 +15,19 @@ from simulator.flash_attention_4.launching import (
     tensor_argument,
     tensor_map,
 )
-from simulator.kernel_runs import UNIT_ROUNDOFF, decode, encode
+from simulator.kernel_runs import UNIT_ROUNDOFF, decode, encode, replacing
 from simulator.simulated_gpu import Simulator
 
 # The largest error of a rounding to a subnormal.
 UNDERFLOW = {"fp16": 2.0**-25, "bf16": 2.0**-134}
 BY_ROW = [2, 1, 0]
+
+
+def _mended(ptx: str) -> str:
+    """The Blackwell kernel's idle warps keep fewer registers than the rest of their warpgroup, and
+    its blocks end with no wait for their stores of dK and dV."""
+    ptx = replacing(r"(setmaxnreg\.dec\S+\s+)24;", r"\g<1>88;")(ptx)
+    return replacing(r"\bret;", "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; ret;")(ptx)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Backward:
     causal: bool = False
     value_dim: int = 0
     deterministic: bool = False
+    blackwell: bool = False
 
     @property
     def call(self) -> Call:
@@ -41,6 +49,8 @@ class Backward:
     def run(self, gpu: Simulator, q, k, v, out, d_out, lse, edit) -> list[np.ndarray]:
         """The bits of dQ, dK and dV. `edit` changes the main kernel."""
         kernel = kernel_of(self.call)
+        if self.blackwell:
+            kernel = dataclasses.replace(kernel, ptx=_mended(kernel.ptx))
         (_, query_tile), (_, key_tile), *_ = kernel.boxes
         query_blocks, key_blocks = -(-q.shape[1] // query_tile), -(-k.shape[1] // key_tile)
         q, k, v, out, d_out, lse = map(gpu.upload, (q, k, v, out, d_out, lse))
@@ -56,16 +66,16 @@ class Backward:
         by_queries = [query_blocks, KV_HEADS, BATCH]
         kernel_of(self.call, "Preprocess").launch(gpu, by_queries, arguments)
 
-        mapped = q, k, v, d_out, dk, dv
-        # The products' settings, which are never read.
-        settings = kernel.ptx.count(".param .align 1 .b8")
-        arguments = [
-            *map(coordinates, mapped),
-            *(tensor_map(gpu, each, *box) for each, box in zip(mapped, kernel.boxes, strict=True)),
-            *(tensor_argument(each, BY_ROW) for each in (lse_log2, deltas, dq_sums)),
-            *np.zeros(settings, np.uint8),
-            *np.float32([math.log2(math.e) * scale, scale]),
-        ]
+        mapped = (q, k, v, d_out, dv, dk) if self.blackwell else (q, k, v, d_out, dk, dv)
+        sizes = [*map(coordinates, mapped)]
+        maps = [tensor_map(gpu, each, *box) for each, box in zip(mapped, kernel.boxes, strict=True)]
+        rows = [tensor_argument(each, BY_ROW) for each in (lse_log2, deltas, dq_sums)]
+        scales = np.float32([math.log2(math.e) * scale, scale])
+        if self.blackwell:
+            arguments = [*sizes[:3], *rows[:2], sizes[3], rows[2], *sizes[4:], *maps]
+            arguments += [*kernel.product_settings, *scales[::-1]]
+        else:
+            arguments = [*sizes, *maps, *rows, *kernel.product_settings, *scales]
         grid = [key_blocks, KV_HEADS, BATCH]
         if self.deterministic:
             turns = gpu.upload(np.zeros((BATCH, KV_HEADS, query_blocks), np.int32))

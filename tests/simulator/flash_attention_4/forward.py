@@ -1,4 +1,4 @@
-"""Launches FlashAttention-4's Hopper forward kernel as its own host code would, and judges it."""
+"""Launches FlashAttention-4's forward kernel as its own host code would, and judges it."""
 
 import dataclasses
 import math
@@ -13,13 +13,16 @@ from simulator.flash_attention_4.launching import (
     coordinates,
     kernel_of,
     packed,
+    persistent_schedule,
     sectioned_schedule,
     tensor_map,
 )
-from simulator.kernel_runs import UNIT_ROUNDOFF, decode, encode
+from simulator.kernel_runs import FP8_FORMATS, UNIT_ROUNDOFF, decode, encode
 from simulator.simulated_gpu import Simulator
 
 TANH_ERROR = 2.0**-11
+POLYNOMIAL_ERROR = 9e-5  # Of the cubic that gives some of its exponentials on Blackwell.
+PERSISTENT_BLOCKS = 4  # So few that some take several tiles.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +32,16 @@ class Forward:
     causal: bool
     group: int = 1  # Query heads for each KV head. They are packed into the rows of a tile.
     softcap: float = 0.0
+    blackwell: bool = False
 
     @property
     def call(self) -> Call:
-        return Call(**dataclasses.asdict(self), keeps_ir=True)
+        static_schedule = self.blackwell and self.causal
+        return Call(**dataclasses.asdict(self), static_schedule=static_schedule, keeps_ir=True)
+
+    @property
+    def out_dtype(self) -> str:
+        return "bf16" if self.dtype in FP8_FORMATS else self.dtype
 
     def __str__(self) -> str:
         return str(self.call)
@@ -45,14 +54,14 @@ class Forward:
 
     def run(self, gpu: Simulator, q, k, v, edit) -> tuple[np.ndarray, np.ndarray]:
         kernel = kernel_of(self.call)
-        row_bytes, stages = 2 * self.dim, kernel.bytes_of("mbar_ptr_K") // 16
-        query_tile = kernel.bytes_of("sQ") // row_bytes
-        key_tile = kernel.bytes_of("sK") // (stages * row_bytes)
         _, queries, heads, _ = q.shape
         out, lse = gpu.empty(q.shape, np.uint16), gpu.empty((BATCH, heads, queries), np.float32)
         tensors = [*map(gpu.upload, (q, k, v)), out]
-        of_queries, of_keys = (64, query_tile, self.group), (64, key_tile)
-        tiles = of_queries, of_keys, of_keys, of_queries
+        query_tile = kernel.bytes_of("sQ") // (q.itemsize * self.dim)
+        tiles = kernel.boxes
+        if self.group > 1:
+            of_queries, of_keys = (64, query_tile, self.group), tiles[-1]
+            tiles = of_queries, of_keys, of_keys, of_queries
         scale = self.dim**-0.5
         arguments = [
             *map(coordinates, tensors),
@@ -61,15 +70,18 @@ class Forward:
             *np.float32(
                 [math.log2(math.e), scale] if self.softcap else [math.log2(math.e) * scale]
             ),
-            *np.uint8([0, 0]),  # The two products' settings, which are never read.
+            *kernel.product_settings,
         ]
         query_blocks = -(-queries * self.group // query_tile)
         grid = [query_blocks, KV_HEADS, BATCH]
         if self.causal:
             arguments += sectioned_schedule(query_blocks)
             grid = [math.prod(grid)]
+        elif self.blackwell:
+            arguments += persistent_schedule(query_blocks)
+            grid = [PERSISTENT_BLOCKS]
         kernel.launch(gpu, grid, arguments, edit)
-        return decode(gpu.download(out), self.dtype), gpu.download(lse)
+        return decode(gpu.download(out), self.out_dtype), gpu.download(lse)
 
     def errors(self, gpu: Simulator, queries=200, keys=533, edit=str):
         """The worst errors of the output and the LSE against float64, as shares of their bounds."""
@@ -88,13 +100,15 @@ class Forward:
         if self.softcap:
             scores = self.softcap * np.tanh(scores / self.softcap)
             score_error = TANH_ERROR * np.abs(scores).max(-1, keepdims=True)
+        score_error += POLYNOMIAL_ERROR * self.blackwell
         weights = np.exp(scores)
         if self.causal:
             weights *= np.tri(queries, keys, keys - queries)
         sums = weights.sum(-1, keepdims=True)
         weights /= sums
         # The weights and the output are each rounded once. The LSE has only sums in f32.
-        out_bound = 2 * (UNIT_ROUNDOFF[self.dtype] + score_error) * (weights @ np.abs(v))
+        roundoff = UNIT_ROUNDOFF[self.dtype] + UNIT_ROUNDOFF[self.out_dtype]
+        out_bound = (roundoff + 2 * score_error) * (weights @ np.abs(v))
         lse_bound = self.dim * 2.0**-24 * (np.abs(q) @ np.abs(k).mT * scale).max(-1)
         lse_bound += score_error[..., 0]
         return (

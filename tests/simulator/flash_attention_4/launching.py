@@ -41,6 +41,12 @@ class Kernel:
         found = re.findall(r'tma_gbasis = <"\((\d+),(\d+),', signature)
         return [(int(columns), int(rows)) for columns, rows in found]
 
+    @property
+    def product_settings(self) -> list[np.ndarray]:
+        """Arguments that are never read."""
+        sizes = re.findall(r"\.param \.align (?:1|16) \.b8 \w+\[(\d+)\]", self.ptx)
+        return [np.zeros(int(size), np.uint8) for size in sizes]
+
     def launch(self, gpu: Simulator, grid, arguments, edit=str) -> None:
         assert len(arguments) == len(re.findall(r"^\s*\.param ", self.ptx, re.MULTILINE))
         declared = map(int, re.findall(r"config_smem_size = (\d+)", self.ir))
@@ -52,7 +58,7 @@ class Kernel:
 
 
 @functools.cache
-def kernel_of(call: Call, stage: str = "Sm90") -> Kernel:
+def kernel_of(call: Call, stage: str = "Sm") -> Kernel:
     ptx, ir = (call.file(suffix, stage).read_text() for suffix in ("ptx", "mlir"))
     return Kernel(ptx.replace("\0", ""), ir)
 
@@ -76,12 +82,13 @@ def coordinates(tensor: Buffer) -> np.ndarray:
 
 def tensor_map(gpu: Simulator, tensor: Buffer, columns: int, rows: int, group=1) -> np.ndarray:
     """Over [batch, length, heads, dim]. A box of packed heads has them innermost."""
-    swizzle = 2 * columns
+    size = tensor.dtype.itemsize
+    swizzle = size * columns
     if group > 1:
         return gpu.tensor_map(tensor, [1, rows // group, group, columns], swizzle)
     batch, length, heads, dim = tensor.shape
     by_head = Buffer(tensor.address, (batch, heads, length, dim), tensor.dtype)
-    strides = [2 * length * heads * dim, 2 * dim, 2 * heads * dim]
+    strides = [size * length * heads * dim, size * dim, size * heads * dim]
     return gpu.tensor_map(by_head, [1, 1, rows, columns], swizzle, strides)
 
 
@@ -90,6 +97,16 @@ def _divisor(divisor: int) -> list:
     bits = (divisor - 1).bit_length()
     multiplier = (2**32 * (2**bits - divisor)) // divisor + 1
     return [*map(np.uint8, (min(bits, 1), max(bits - 1, 0))), *np.uint32([multiplier, divisor])]
+
+
+def persistent_schedule(blocks: int) -> list:
+    """For a grid of any size, whose blocks share out this many tiles for each head."""
+    return [
+        *[np.zeros(12, np.uint8)] * 2,
+        np.int32(blocks * BATCH * KV_HEADS),
+        *_divisor(blocks),
+        *_divisor(KV_HEADS),
+    ]
 
 
 def sectioned_schedule(blocks: int, *later) -> list:
