@@ -1,6 +1,11 @@
 jitattn_test(amd COMMAND ${pytest} tests/amd ENVIRONMENT JITATTN_SIMULATE=gfx942 ${triton})
-jitattn_test(conformance_gfx942 COMMAND ${pytest} tests/conformance
-  ENVIRONMENT JITATTN_SIMULATE=gfx942)
+# The chips share out the cases.
+set(chips gfx942 gfx950 gfx1100 gfx1201)
+set(shares 1/3 2/3 3/3 1/3)
+foreach(chip share IN ZIP_LISTS chips shares)
+  jitattn_test(conformance_${chip} COMMAND ${pytest} tests/conformance
+    ENVIRONMENT JITATTN_SIMULATE=${chip} JITATTN_TEST_SHARE=${share})
+endforeach()
 jitattn_test(subnormals_gfx90a COMMAND ${pytest} tests/conformance/test_subnormals.py
   ENVIRONMENT JITATTN_SIMULATE=gfx90a)
 

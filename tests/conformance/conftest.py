@@ -1,8 +1,25 @@
+import itertools
 import os
 
 import pytest
 
 import jitattn
+
+
+def pytest_collection_modifyitems(config, items):
+    """With JITATTN_TEST_SHARE=2/3, keeps the second of every three cases of each test, so that
+    several chips can share them out."""
+    if not (share := os.environ.get("JITATTN_TEST_SHARE")):
+        return
+    rank, sharers = map(int, share.split("/"))
+    assert 1 <= rank <= sharers, "JITATTN_TEST_SHARE must be like 2/3"
+    kept = []
+    tests = itertools.groupby(items, key=lambda item: item.nodeid.split("[")[0])
+    for first, (_, cases) in enumerate(tests):
+        # Rows of the deal shift, or a chip could get only one value of a test's last parameter.
+        kept += [x for i, x in enumerate(cases) if (first + i + i // sharers) % sharers == rank - 1]
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = kept
 
 
 def _first_wgmma(*tensors, **options):

@@ -52,6 +52,11 @@ def target_of(shell, name):
         ("MI300X", "gfx942"),
         ("mi325x", "gfx942"),
         ("mi355x", "gfx950"),
+        ("AMD Radeon RX 7900 XTX", "gfx1100"),
+        ("Radeon PRO W7900 Dual Slot", "gfx1100"),
+        ("Radeon 8060S Graphics", "gfx1151"),
+        ("AMD Radeon AI PRO R9700", "gfx1201"),
+        ("RTX PRO 6000", "sm_120"),
         ("CPU", "cpu"),
     ],
 )
@@ -65,10 +70,10 @@ def test_the_help_the_error_and_the_manual_list_the_same_names(shell):
         return {target: products.split(", ") for target, products in found}
 
     names = listed(shell.text("dump --help"))
-    assert len(names) == 9
+    assert len(names) == 18
     for target, products in names.items():
         assert target_of(shell, products[-1]) == target
-    for unknown in ("h10", "v100", "nvidia"):
+    for unknown in ("h10", "v100", "nvidia", "AMD Radeon Graphics", "gfx1030"):
         assert listed(shell.error(f"dump --problem sq=1,d=8 --target {unknown}", status=2)) == names
     refusal = shell.error("explain --problem sq=1,d=8", status=2, JITATTN_SIMULATE="h10")
     assert listed(refusal) == names

@@ -17,7 +17,7 @@ OPERATION_WORDS = re.compile(
 # Only capitals: k is also a product's depth, v a kind of register, and bq and bk are knobs.
 OPERAND_LETTERS = re.compile(r"\b[QKV]\b|\bkD?[QKV]\b")
 CHIP_WORDS = re.compile(
-    r"nvidia|cuda|ptx|ampere|hopper|blackwell|wgmma|tma|amd|amdgcn|cdna|mfma|avx|gfx|sm"
+    r"nvidia|cuda|ptx|ampere|hopper|blackwell|wgmma|tma|amd|amdgcn|cdna|rdna|mfma|wmma|avx|gfx|sm"
 )
 CHIP_SPELLINGS = re.compile(r'"cpu"|compiler/targets/|\b([AH][12]00|MI[23]\d\d)')
 # The cases of CUDA's attributes, of fpclassify, and of a character.

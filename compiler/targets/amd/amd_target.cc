@@ -72,6 +72,12 @@ AmdTarget::AmdTarget(const Chip& chip) : chip_(chip) {
   }
 }
 
+// A load into one half of an RDNA register can spoil the other half, and LLVM 21 does not wait for
+// it (llvm-project pull request 157795). So each 16-bit value gets a whole register.
+Machine AmdTarget::machine() const {
+  return {"amdgcn-amd-amdhsa", name(), chip_.rdna > 0 ? "-real-true16" : ""};
+}
+
 int64_t AmdTarget::row_stride_limit() const { return kRowStrideLimit; }
 
 std::vector<Blueprint> AmdTarget::SmallestMatrixRoutines() const {

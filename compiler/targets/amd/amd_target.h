@@ -16,7 +16,7 @@ class AmdTarget final : public GpuTarget {
 
   std::string name() const override { return std::string(chip_.name); }
   std::string architecture() const override { return name(); }
-  Machine machine() const override { return {"amdgcn-amd-amdhsa", name(), ""}; }
+  Machine machine() const override;
   int64_t row_stride_limit() const override;
   int warp_lanes() const override { return chip_.lanes(); }
   int shared_bytes() const override { return chip_.lds_bytes; }

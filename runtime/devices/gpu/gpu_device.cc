@@ -5,6 +5,7 @@
 #include <random>
 
 #include "compiler/compile.h"
+#include "compiler/targets/amd/chips.h"
 #include "compiler/targets/gpu/probes.h"
 #include "runtime/devices/gpu/gpu_kernel.h"
 #include "runtime/devices/gpu/gpu_stopwatch.h"
@@ -49,11 +50,16 @@ const Driver& DriverFor(const Settings& settings, Vendor vendor) {
   return driver;
 }
 
+static const char* NameOfSms(const Target& target) {
+  const amd::Chip* chip = amd::FindChip(target.name());
+  return chip == nullptr ? "SMs" : chip->rdna > 0 ? "WGPs" : "CUs";
+}
+
 GpuDevice::GpuDevice(const Settings& settings, std::unique_ptr<Gpu> gpu)
     : callbacks_(settings.callbacks),
       owned_(std::move(gpu)),
       id_(Format("{}, {}, {} {}", gpu_.Name(), target().name(), model().facts().sms,
-                 gpu_.driver.vendor == Vendor::kAmd ? "CUs" : "SMs")) {}
+                 NameOfSms(target()))) {}
 
 std::unique_ptr<Kernel> GpuDevice::Load(const KernelImage& image) {
   return std::make_unique<GpuKernel>(gpu_, image);

@@ -1,0 +1,83 @@
+"""What is special to RDNA's kernels. The conformance tests check their results."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from inspection import command, explain, large, resources
+
+FAMILIES = [f"gfx{n}" for n in (1100, 1101, 1102, 1103, 1150, 1151, 1152, 1153, 1200, 1201)]
+TESTED = ["gfx1100", "gfx1201"]
+
+
+@pytest.mark.parametrize("target", FAMILIES)
+def test_each_chip_runs_wmma_in_waves_of_32(target):
+    problem = "--problem=h=4,hkv=2,sq=70,sk=150,d=64,dtype=bf16,causal=1"
+    result = json.loads(command("check", problem, "--json", JITATTN_SIMULATE=target))
+    assert target in result["device"]
+    assert (result["passed"], result["failed"]) == (1, 0)
+    assert "routine=wmma" in result["problems"][0]["blueprint"]
+
+
+@pytest.mark.parametrize("target", ["gfx1100", "gfx1102", "gfx1150", "gfx1151", "gfx1201"])
+def test_llvm_agrees_on_the_registers_that_the_chip_has(target):
+    assembly = command("dump", large(128, 0), "--target", target)
+    used = resources(target, large(128, 0))
+    assert ".wavefront_size: 32" in assembly
+    assert ".amdhsa_workgroup_processor_mode 1" in assembly
+    waves = int(re.search(r"; Occupancy: (\d+)", assembly)[1])
+    by_lds = (128 << 10) // used["lds_bytes"]
+    assert used["blocks_per_wgp"] == min(4 * waves * 32 // used["threads"], by_lds)
+
+
+@pytest.mark.parametrize("target", TESTED)
+def test_a_barrier_in_the_ring_leaves_loads_in_flight_and_the_cache_full(target):
+    assembly = command("dump", large(128, 0), "--target", target)
+    assert "s_barrier" in assembly
+    assert not re.search(r"buffer_gl\d_inv|global_inv", assembly)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "products"),
+    [
+        ("gfx1201", "e4m3", {"fp8_fp8"}),
+        ("gfx1201", "e5m2", {"bf8_bf8", "bf8_fp8"}),
+        ("gfx1201", "e4m3fnuz", {"f16"}),
+        ("gfx1100", "e4m3", {"f16"}),
+    ],
+)
+def test_only_rdna_4_multiplies_fp8_and_only_its_own(target, dtype, products):
+    assembly = command("dump", large(64, 0, dtype), "--target", target)
+    assert set(re.findall(r"\tv_wmma_f32_16x16x16_(\w+)", assembly)) == products
+
+
+@pytest.mark.parametrize("target", TESTED)
+def test_assembly_assembles(tmp_path, target):
+    command(
+        "dump", "--problem=sq=64,d=40,dtype=bf16,mask=1", "--target", target, "-o", tmp_path / "k.s"
+    )
+    assembler = ["llvm-mc", "-triple=amdgcn-amd-amdhsa", f"-mcpu={target}", "-filetype=obj"]
+    assembler += ["-mattr=-real-true16"]
+    subprocess.run([*assembler, "k.s", "-o", "k.o"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("by_wgp", ["1", "0"])
+def test_work_group_processors_are_counted_however_hip_reports_them(by_wgp):
+    variables = {"JITATTN_SIMULATE": "gfx1100", "GPU_ENABLE_WGP_MODE": by_wgp}
+    report = json.loads(command("explain", "--problem=sq=1,d=8", "--json", **variables))
+    assert report["device"].endswith("48 WGPs")
+
+
+def test_no_load_fills_half_a_register_that_holds_another_value():
+    assembly = command(
+        "dump", "--problem=sq=77,d=72,dtype=bf16,mask=1,bias=bf16", "--target=gfx1100"
+    )
+    assert "global_load_u8" in assembly
+    assert not re.search(r"\bv\d+\.[lh]\b", assembly)
+
+
+def test_explain_says_why_f32_runs_on_unit():
+    report = explain("gfx1100", "--problem=h=32,sq=2048,d=128,dtype=f32")
+    assert (report["routine"], report["device"]) == ("unit", "RX 7900 XTX (not present)")
+    assert "wmma is illegal: it multiplies no f32" in report["routine_reason"]
