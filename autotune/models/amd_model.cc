@@ -177,7 +177,10 @@ GpuModel::Pipes AmdModel::MatrixPipes(const AttentionSignature& signature,
   const double staging = staged_bytes / 8 / blueprint.block_q;
   const double transposing = plan.fan == 1 ? 0 : copies * plan.width / 2.0 / blueprint.warp_rows();
   // Each product holds up the vector pipe for about as long as two of them.
-  const double issuing = row_bytes / 4 / blueprint.square;
+  // On RDNA that is counted below, but reading and repeating its operands is not.
+  const double reading = 1.25 * row_bytes * copies / kChunkBytes / blueprint.warp_rows();
+  const double issuing =
+      chip_.cdna > 0 ? row_bytes / 4 / blueprint.square : reading + 1.5 * (copies - 1) * slices;
   const double instructions =
       5 * slices + per_block / blueprint.block_k + staging + transposing + issuing;
   const double lanes_per_cycle = chip_.cdna > 0 ? 64 : 128;

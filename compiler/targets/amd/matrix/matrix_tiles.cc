@@ -207,8 +207,7 @@ Registers MatrixTiles::Zeros(int count) const {
 
 Registers MatrixTiles::RoundedWeights(const Tile& weights) const {
   // A multiply-add can round to either half of a word, which saves the instruction that packs them.
-  const bool by_halves =
-      plan_.weights() == DType::kF16 && plan_.chip.cdna > 0 && plan_.chip.cdna < 4;
+  const bool by_halves = plan_.weights() == DType::kF16 && plan_.chip.cdna < 4;
   const Tile scaled = by_halves ? Fma(weights, gain_, 0.0F) : weights;
   return plan_.fragments.AsOperand(Pack(plan_.chip, scaled.At(), plan_.weights(), Values::kTame));
 }
