@@ -20,20 +20,22 @@ def test_each_chip_runs_wmma_in_waves_of_32(target):
     assert "routine=wmma" in result["problems"][0]["blueprint"]
 
 
-@pytest.mark.parametrize("target", ["gfx1100", "gfx1102", "gfx1150", "gfx1151", "gfx1201"])
-def test_llvm_agrees_on_the_registers_that_the_chip_has(target):
-    assembly = command("dump", large(128, 0), "--target", target)
-    used = resources(target, large(128, 0))
-    assert ".wavefront_size: 32" in assembly
-    assert ".amdhsa_workgroup_processor_mode 1" in assembly
-    waves = int(re.search(r"; Occupancy: (\d+)", assembly)[1])
-    by_lds = (128 << 10) // used["lds_bytes"]
-    assert used["blocks_per_wgp"] == min(4 * waves * 32 // used["threads"], by_lds)
+@pytest.mark.parametrize("target", FAMILIES)
+def test_llvm_agrees_on_how_many_waves_the_registers_allow(target):
+    used = resources(target, "--problem=sq=64,d=128", "bq=64,bk=32,warps=1,unroll=32")
+    assert used["vgprs"] > 96
+    kernel = f"""define amdgpu_kernel void @f() "amdgpu-flat-work-group-size"="32,32" {{
+        call void asm sideeffect "", "~{{v{used["vgprs"] - 1}}}"()
+        ret void }}"""
+    llc = ["llc", "-mtriple=amdgcn-amd-amdhsa", f"-mcpu={target}"]
+    listing = subprocess.check_output(llc, input=kernel, text=True)
+    assert f"; Occupancy: {used['waves_per_simd']}\n" in listing
 
 
 @pytest.mark.parametrize("target", TESTED)
 def test_a_barrier_in_the_ring_leaves_loads_in_flight_and_the_cache_full(target):
     assembly = command("dump", large(128, 0), "--target", target)
+    assert ".amdhsa_workgroup_processor_mode 1" in assembly
     assert "s_barrier" in assembly
     assert not re.search(r"buffer_gl\d_inv|global_inv", assembly)
 

@@ -73,7 +73,7 @@ def test_the_help_the_error_and_the_manual_list_the_same_names(shell):
     assert len(names) == 18
     for target, products in names.items():
         assert target_of(shell, products[-1]) == target
-    for unknown in ("h10", "v100", "nvidia", "AMD Radeon Graphics", "gfx1030"):
+    for unknown in ("h10", "v100", "nvidia", "Radeon-Graphics", "gfx1030"):
         assert listed(shell.error(f"dump --problem sq=1,d=8 --target {unknown}", status=2)) == names
     refusal = shell.error("explain --problem sq=1,d=8", status=2, JITATTN_SIMULATE="h10")
     assert listed(refusal) == names
