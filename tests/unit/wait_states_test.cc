@@ -24,6 +24,7 @@ int WaitStatesIn(const std::string& code) {
 
 constexpr const char* kSmall = "v_mfma_f32_16x16x16f16 v[0:3], v[4:5], v[6:7], v[8:11]";
 constexpr const char* kLarge = "v_mfma_f32_32x32x8f16 a[0:15], v[4:5], v[6:7], a[0:15]";
+constexpr const char* kF32 = "v_mfma_f32_16x16x4_f32 v[0:3], v4, v6, v[8:11]";
 constexpr const char* kStore = "global_store_dwordx4 v[0:1], v[4:7], off";
 constexpr const char* kToSgpr = "v_readfirstlane_b32 s4, v0";
 constexpr const char* kToVcc = "v_cmp_lt_f32_e32 vcc, v0, v1";
@@ -36,7 +37,7 @@ constexpr const char* kSetMode = "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 23, 1), 
 struct Row {
   const char* first;
   const char* second;
-  std::array<int, 3> waits;  // For each chip.
+  std::array<int, 3> waits;  // For each generation of CDNA.
 };
 
 constexpr auto kRows = std::to_array<Row>({
@@ -76,13 +77,17 @@ constexpr auto kRows = std::to_array<Row>({
     {kSmall, "v_mfma_f32_16x16x16f16 v[12:15], v[0:1], v[6:7], 0", {11, 7, 8}},
     {kSmall, "v_mfma_f32_16x16x16f16 v[12:15], v[4:5], v[6:7], v[2:5]", {8, 5, 6}},
     {kSmall, "v_mov_b32_e32 v20, v8", {0, 0, 0}},
+    {kF32, "v_max_f32_e32 v20, v3, v21", {11, 10, 10}},
+    {kF32, "v_mfma_f32_16x16x4_f32 v[0:3], v5, v7, v[0:3]", {0, 0, 0}},
+    {kF32, "v_mfma_f32_16x16x4_f32 v[12:15], v5, v7, v[2:5]", {8, 8, 8}},
+    {kF32, "v_mov_b32_e32 v8, 0", {11, 0, 0}},
     {kLarge, kLarge, {0, 0, 0}},
     {kLarge, "v_accvgpr_read_b32 v0, a15", {19, 11, 12}},
 });
 
 TEST(WaitStates, EachRowOfTheTablesGetsItsWaitAndNoMore) {
   for (const auto& [first, second, waits] : kRows) {
-    for (size_t i = 0; i < kChips.size(); ++i) {
+    for (size_t i = 0; i < waits.size(); ++i) {
       EXPECT_EQ(WaitStatesIn(Mended(kChips[i].name, Format("{}\n{}", first, second))), waits[i])
           << kChips[i].name << ": " << first << " then " << second;
     }

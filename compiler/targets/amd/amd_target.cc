@@ -126,9 +126,8 @@ void AmdTarget::Prepare(LlvmModule& module, const LaunchShape& shape) const {
         "workitem-id-z"}) {
     kernel.addFnAttr(Format("amdgpu-no-{}", unused));
   }
-  if (chip_.rdna == 0)
-    module.ReviseAssemblyWith(
-        [chip = chip_](const std::string& text) { return MendHazards(chip, text); });
+  module.ReviseAssemblyWith(
+      [chip = chip_](const std::string& text) { return MendHazards(chip, text); });
 }
 
 std::string AmdTarget::Assemble(LlvmModule& module) const {

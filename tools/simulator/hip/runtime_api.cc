@@ -1,6 +1,7 @@
 // Devices, and the calls that mean what CUDA's do.
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 #include "tools/simulator/hip/hip.h"
@@ -73,18 +74,24 @@ CUresult hipDeviceGetName(char* name, int length, CUdevice device) {
   });
 }
 
-// Fills only sharedMemPerBlock, warpSize, multiProcessorCount and gcnArchName.
+// Fills only sharedMemPerBlock, warpSize, multiProcessorCount, maxThreadsPerMultiProcessor and
+// gcnArchName. HIP counts RDNA's compute units in pairs, unless GPU_ENABLE_WGP_MODE is 0.
 CUresult hipGetDevicePropertiesR0600(std::byte* properties, int device) {
   return HipCall([&](Driver& driver) {
     driver.CheckDevice(device);
     const gcn::Chip& chip = *driver.hip_chip;
     const int lanes = chip.lanes();
+    const char* mode = std::getenv("GPU_ENABLE_WGP_MODE");
+    const int parts = chip.rdna > 0 && mode != nullptr && std::string_view(mode) == "0" ? 2 : 1;
+    const int units = chip.compute_units * parts;
+    const int threads = 2048 / parts;
     const size_t lds_bytes = chip.lds_kib << 10;
     const std::string architecture = chip.architecture();
     std::memset(&Out(properties), kPoisonByte, 1472);
     std::memcpy(properties + 296, &lds_bytes, sizeof lds_bytes);
     std::memcpy(properties + 308, &lanes, sizeof lanes);
-    std::memcpy(properties + 388, &chip.compute_units, sizeof chip.compute_units);
+    std::memcpy(properties + 388, &units, sizeof units);
+    std::memcpy(properties + 624, &threads, sizeof threads);
     std::memcpy(properties + 1160, architecture.c_str(), architecture.size() + 1);
   });
 }

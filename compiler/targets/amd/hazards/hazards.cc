@@ -20,10 +20,14 @@ std::optional<int> PassesOf(const Chip& chip, std::string_view opcode) {
   if (is("32_16x16x128")) return 8;
   if (is("32_32x32x64")) return 16;
   if (!opcode.starts_with("v_mfma_f32")) return std::nullopt;
+  if (is("32_16x16x4_f32") || is("32_16x16x4f32")) return 8;
+  if (is("32_32x32x2_f32") || is("32_32x32x2f32")) return 16;
   if (is("32_16x16x16") || is("32_16x16x32")) return 4 * slowness;
   if (is("32_32x32x8") || is("32_32x32x16")) return 8 * slowness;
   return std::nullopt;
 }
+
+bool IsSgemm(const Instruction& product) { return product.opcode.ends_with("f32"); }
 
 class Pair {
  public:
@@ -138,18 +142,23 @@ class Pair {
     if (!uses_result && !overwrites_addend) return;
     const std::optional<int> known = PassesOf(chip_, first_.opcode);
     const int passes = known.value_or(kMostPasses);
-    const int written = passes + (chip_.cdna >= 4 ? 4 : 3);
+    // Since CDNA3, a product of f32, which the guides call an SGEMM, has shorter rows of its own.
+    const bool is_sgemm = known && since_cdna3() && IsSgemm(first_);
+    const int written = passes + (is_sgemm ? 2 : chip_.cdna >= 4 ? 4 : 3);
     if (second_.unit != Unit::kMatrix) {
       Row(uses_result, written, "an MFMA's result is used");
       // LLVM allows passes - 1 on every chip, but section 7.2 of the CDNA2 guide asks for more.
-      Row(overwrites_addend, second_.is_valu() && !since_cdna3() ? passes + 3 : passes - 1,
+      Row(overwrites_addend && !is_sgemm,
+          second_.is_valu() && !since_cdna3() ? passes + 3 : passes - 1,
           "an MFMA's SrcC is overwritten");
       return;
     }
     const std::optional<int> next = PassesOf(chip_, second_.opcode);
-    const bool forwarded = known && known == next && second_.operands[kAddend] == result;
+    const bool forwarded = known && known == next && IsSgemm(first_) == IsSgemm(second_) &&
+                           second_.operands[kAddend] == result;
     Row(IsFactor(result) || (!next && uses_result), written, "an MFMA multiplies an MFMA's result");
-    Row(second_.Reads(result) && !forwarded, known ? passes + chip_.cdna - 2 : written,
+    Row(second_.Reads(result) && !forwarded,
+        known ? passes + (is_sgemm ? 0 : chip_.cdna - 2) : written,
         "an MFMA adds to a part of an MFMA's result");
   }
 

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <charconv>
 #include <initializer_list>
+#include <iterator>
 
 #include "support/text.h"
 
@@ -14,6 +15,9 @@ namespace {
 
 using Unit = Instruction::Unit;
 using Names = std::initializer_list<std::string_view>;
+
+constexpr int kFirstTtmp = 108;
+constexpr std::string_view kBetweenHalves = " :: ";
 
 bool Has(std::string_view text, Names parts) {
   return std::ranges::any_of(parts, [&](auto part) { return text.find(part) != text.npos; });
@@ -38,8 +42,11 @@ RegisterRange ParseOperand(std::string_view text) {
   if (text.starts_with("vcc")) return kVcc;
   if (text.starts_with("exec")) return kExec;
   if (text.starts_with("m0")) return kM0;
-  if (text.size() < 2 || !StartsWith(text, {"s", "v", "a"})) return {};
-  const int file = text[0] == 's'   ? 0
+  const bool is_ttmp = text.starts_with("ttmp");
+  if (is_ttmp) text.remove_prefix(3);
+  if (text.size() < 2 || !(is_ttmp || StartsWith(text, {"s", "v", "a"}))) return {};
+  const int file = is_ttmp          ? kFirstTtmp
+                   : text[0] == 's' ? 0
                    : text[0] == 'v' ? RegisterRange::kFirstVgpr
                                     : RegisterRange::kFirstAgpr;
   if (std::isdigit(text[1]) != 0) return {file + LeadingNumber(text.substr(1)), 1};
@@ -80,7 +87,10 @@ void DescribeVector(Instruction& instruction) {
   const std::vector<RegisterRange>& operands = instruction.operands;
   const bool swaps = Has(opcode, {"swap"});
   const bool carries = Has(opcode, {"_co_", "div_scale", "mad_u64", "mad_i64"});
-  instruction.result_count = swaps || carries ? 2 : 1;
+  // RDNA's v_cmpx writes only EXEC.
+  const bool has_no_result = opcode.starts_with("v_cmpx") && operands.size() == 2;
+  instruction.result_count = swaps || carries ? 2 : has_no_result ? 0 : 1;
+  if (StartsWith(opcode, {"v_div_fmas", "v_dual_cndmask"})) instruction.hidden_source = kVcc;
   instruction.is_transcendental =
       StartsWith(opcode, {"v_exp_", "v_log_", "v_rcp_", "v_rsq_", "v_sqrt_", "v_sin_", "v_cos_"});
   instruction.is_dot = opcode.starts_with("v_dot");
@@ -96,6 +106,49 @@ void DescribeVector(Instruction& instruction) {
   if (StartsWith(opcode, {"v_readlane", "v_writelane"})) instruction.lane_select = operands.back();
   if (StartsWith(opcode, {"v_addc", "v_subb", "v_cndmask"}))
     instruction.lane_mask = operands.back();
+}
+
+// A number, or the names of the counters that are not at their most.
+uint16_t AluCountsIn(std::string_view text) {
+  uint16_t counts = 0xffff;
+  if (!Has(text, {"("})) {
+    const bool is_hex = text.starts_with("0x");
+    std::from_chars(text.data() + (is_hex ? 2 : 0), text.data() + text.size(), counts,
+                    is_hex ? 16 : 10);
+  }
+  for (const auto& [name, counter] : {std::pair{"sa_sdst(0)", AluCounter::kScalarResults},
+                                      {"va_vcc(0)", AluCounter::kVectorVcc},
+                                      {"va_sdst(0)", AluCounter::kVectorSgprs},
+                                      {"va_vdst(0)", AluCounter::kVectorResults}}) {
+    if (Has(text, {name})) counts &= ~static_cast<uint16_t>(counter);
+  }
+  return counts;
+}
+
+void DescribeScalar(Instruction& instruction) {
+  const std::string_view opcode = instruction.opcode;
+  const std::string_view rest = absl::StripAsciiWhitespace(instruction.text.substr(opcode.size()));
+  instruction.result_count = StartsWith(opcode, {"s_cmp", "s_bitcmp", "s_setpc"}) ? 0 : 1;
+  instruction.reads_results =
+      StartsWith(opcode, {"s_addk", "s_mulk", "s_bitset", "s_cmov", "s_fmac"});
+  instruction.indexes_registers = opcode == "s_set_gpr_idx_on";
+  instruction.needs_m0 = StartsWith(opcode, {"s_sendmsg", "s_movrel"});
+  if (opcode.starts_with("s_cbranch_vcc")) instruction.hidden_source = kVcc;
+  if (opcode == "s_nop") instruction.wait_states += LeadingNumber(rest) % 16;
+  if (opcode == "s_wait_alu" || opcode == "s_waitcnt_depctr")
+    instruction.alu_counts = AluCountsIn(rest);
+}
+
+// Both results come first, and then everything that either half reads.
+void JoinHalves(Instruction& instruction, size_t between) {
+  const Instruction first(instruction.text.substr(0, between));
+  const Instruction second(instruction.text.substr(between + kBetweenHalves.size()));
+  instruction.operands = {first.operands.at(0), second.operands.at(0)};
+  instruction.result_count = 2;
+  for (const Instruction* half : {&first, &second}) {
+    std::ranges::copy(half->sources(), std::back_inserter(instruction.operands));
+    instruction.operands.push_back(half->hidden_source);
+  }
 }
 
 void DescribeVectorMemory(Instruction& instruction) {
@@ -124,14 +177,14 @@ Instruction::Instruction(std::string_view line)
   if (operands.empty()) return;
   switch (unit) {
     case Unit::kScalar:
-      result_count = StartsWith(opcode, {"s_cmp", "s_bitcmp"}) ? 0 : 1;
-      indexes_registers = opcode == "s_set_gpr_idx_on";
-      needs_m0 = StartsWith(opcode, {"s_sendmsg", "s_movrel"});
-      if (opcode == "s_nop")
-        wait_states += LeadingNumber(absl::StripAsciiWhitespace(line.substr(opcode.size()))) % 16;
+      DescribeScalar(*this);
       break;
     case Unit::kVector:
-      DescribeVector(*this);
+      if (const size_t between = line.find(kBetweenHalves); between != line.npos) {
+        JoinHalves(*this, between);
+      } else {
+        DescribeVector(*this);
+      }
       break;
     case Unit::kMatrix:
       result_count = 1;

@@ -31,10 +31,19 @@ inline constexpr RegisterRange kM0{124, 1};
 inline constexpr RegisterRange kExec{126, 2};
 inline constexpr RegisterRange kVcczOrExecz{251, 2};
 
+// The fields of RDNA's s_wait_alu, which gfx11 calls s_waitcnt_depctr.
+enum class AluCounter : uint16_t {
+  kScalarResults = 0x0001,
+  kVectorVcc = 0x0002,
+  kVectorSgprs = 0x0e00,
+  kVectorResults = 0xf000,
+};
+
 struct Instruction {
   enum class Unit : uint8_t { kScalar, kVector, kMatrix, kVectorMemory, kLds };
 
-  // `line` has no label and no comment, and must outlive the instruction.
+  // `line` has no label and no comment, and must outlive the instruction. The two halves of a
+  // VOPD become one instruction, with the operands of both.
   explicit Instruction(std::string_view line);
 
   bool is_valu() const { return unit == Unit::kVector || unit == Unit::kMatrix; }
@@ -45,6 +54,9 @@ struct Instruction {
   }
   bool Writes(const RegisterRange& range) const;
   bool Reads(const RegisterRange& range) const;
+  bool Awaits(AluCounter counter) const {
+    return (alu_counts & static_cast<uint16_t>(counter)) == 0;
+  }
 
   std::string_view text;
   std::string_view opcode;
@@ -66,6 +78,8 @@ struct Instruction {
   bool writes_exec = false;
   bool sets_mode = false;  // Or another hardware register.
   bool needs_m0 = false;
+  uint16_t alu_counts = 0xffff;
+  RegisterRange hidden_source;  // VCC, where no operand names it.
   RegisterRange lane_select;
   RegisterRange lane_mask;  // A carry, or the condition of v_cndmask.
   RegisterRange late_data;  // What a wide store reads after it has issued.
