@@ -228,9 +228,9 @@ KeyBlock Regions::VisiblePart(const KeyBlock& block) const {
   return part;
 }
 
-// Whether each key exists and lies within its query's limits. Those are worked out once for each
-// row, which leaves one comparison for each side.
-Tile Regions::WithinBand(const KeyBlock& block) const {
+// Keeps the scores that are shown, and whose keys exist and lie within their query's limits. Those
+// are worked out once for each row, which leaves one comparison for each side.
+Tile Regions::WithinBand(const Tile& scores, const Tile& shown, const KeyBlock& block) const {
   const Expr origin = Tile::Origin(layout_, Axis::kStream) + block.first;
   const Tile queries = AlongRows(Input::kQuery);
   const auto side = [&](const std::vector<Term>& limits, Expr Range::* end) -> Tile {
@@ -239,12 +239,14 @@ Tile Regions::WithinBand(const KeyBlock& block) const {
   };
   const bool below = !bounds_.lower.empty();
   const bool above = tiles_.pads_blocks() || !bounds_.upper.empty();
-  return Tile::Map(layout_, {block.keys},
-                   {Tile::Offsets(layout_, Axis::kStream), side(bounds_.lower, &Range::begin),
-                    side(bounds_.upper, &Range::end)},
+  // Each is chosen as soon as it is compared, since a tile of conditions would take registers.
+  return Tile::Map(layout_, scores.sweep(),
+                   {scores, shown, Tile::Offsets(layout_, Axis::kStream),
+                    side(bounds_.lower, &Range::begin), side(bounds_.upper, &Range::end)},
                    [=](Values x) {
-                     return (below ? x[0] >= x[1] : tile::Bool(true)) &
-                            (above ? x[0] < x[2] : tile::Bool(true));
+                     const Expr within = (below ? x[2] >= x[3] : tile::Bool(true)) &
+                                         (above ? x[2] < x[4] : tile::Bool(true));
+                     return Select(x[1] & within, x[0], -tile::kInfinity);
                    });
 }
 
@@ -287,8 +289,7 @@ Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
   return shown.When(partial, [this, block, operands, apart](const Tile& unmasked) {
     const Tile beyond = apart ? Apply(bounds_.rest, unmasked, block, {})
                               : Apply(beyond_band_, unmasked, block, operands);
-    return Tile::Map({unmasked, beyond, WithinBand(block)},
-                     [](Values x) { return Select(x[1] & x[2], x[0], -tile::kInfinity); });
+    return WithinBand(unmasked, beyond, block);
   });
 }
 

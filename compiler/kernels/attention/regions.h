@@ -53,7 +53,8 @@ class Regions {
   Extent WarpExtent(const KeyBlock& block) const;
   tile::Range Band(const tile::Expr& lower_query, const tile::Expr& upper_query,
                    const tile::Expr& origin = 0) const;
-  tile::Tile WithinBand(const KeyBlock& block) const;
+  tile::Tile WithinBand(const tile::Tile& scores, const tile::Tile& shown,
+                        const KeyBlock& block) const;
 
   const attn::Term score_;
   const attn::Term slope_;

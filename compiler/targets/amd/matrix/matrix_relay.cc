@@ -74,7 +74,16 @@ void MatrixRelay::Hold(const Matrix& held) {
   counter_.emplace(held.data);
   unpublished_.emplace(0);
   const Expr own = Primitives::Current().LaneIndex() / plan_.blueprint.square * plan_.run;
+  constexpr size_t kLoadsAtOnce = 32;
   Registers values;
+  Registers words;
+  const auto pack = [&] {
+    // Hidden, so that LLVM packs them here and not at their first use.
+    std::ranges::transform(
+        Pack(plan_.chip, std::exchange(values, {}), plan_.held_dtype, Values::kTame),
+        std::back_inserter(words), gcn::Opaque);
+    gcn::KeepInOrder(/*arithmetic_too=*/true);
+  };
   for (int square = 0; square < plan_.relay_squares; ++square) {
     const Expr column = ColumnIn(square);
     for (int i = 0; i < plan_.blueprint.block_q / plan_.groups; ++i) {
@@ -84,9 +93,11 @@ void MatrixRelay::Hold(const Matrix& held) {
       // As bits, since a mask in a scalar register for each row would spill.
       const Expr is_inside = 0 - ((((row - held.rows.begin) ^ -1) & (row - held.rows.end)) >> 31);
       values.push_back(Bitcast(Bitcast(value, tile::kI32) & gcn::Opaque(is_inside), tile::kF32));
+      if (values.size() == kLoadsAtOnce) pack();
     }
   }
-  held_ = plan_.fragments.AsOperand(Pack(plan_.chip, values, plan_.held_dtype, Values::kTame));
+  pack();
+  held_ = plan_.fragments.AsOperand(words);
 }
 
 void MatrixRelay::Give(const std::optional<Tile>& operand) {
@@ -95,7 +106,8 @@ void MatrixRelay::Give(const std::optional<Tile>& operand) {
   const int in_a_word = gcn::kWordBytes / SizeOf(plan_.held_dtype);
   const Registers words = operand ? Pack(plan_.chip, operand->At(), plan_.held_dtype, Values::kTame)
                                   : Registers(layout.RegisterCount() / in_a_word, 0);
-  const Expr row = Tile::Origin(layout, Axis::kStream);
+  // Or LLVM would keep each address in a register through the loop.
+  const Expr row = gcn::Opaque(Tile::Origin(layout, Axis::kStream));
   const Expr column = Tile::Origin(layout, Axis::kRow);
   If(plan_.Slice() == 0, [&] {
     for (int i = 0; i < layout.RegisterCount(); ++i) {
@@ -133,10 +145,10 @@ void MatrixRelay::AddTo(const Matrix& totals, const std::function<void()>& await
   for (int i = 0; i < std::ssize(sums); ++i) {
     const Expr row = own + (i % each / adjacent * adjacent * plan_.groups + i % adjacent);
     const Expr column = ColumnIn(i / each);
-    gcn::AddToBuffer(buffer,
-                     Select((row >= totals.rows.begin) & (column < totals.columns.end),
-                            row * stride + column * gcn::kWordBytes, gcn::kPastAnyBuffer),
-                     sums[i]);
+    constexpr int kOutside = gcn::kPastAnyBuffer / 2;
+    const Expr down = Select(row >= totals.rows.begin, row * stride, kOutside);
+    const Expr across = Select(column < totals.columns.end, column * gcn::kWordBytes, kOutside);
+    gcn::AddToBuffer(buffer, down + across, sums[i]);
   }
 }
 

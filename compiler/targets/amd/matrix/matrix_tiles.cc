@@ -18,8 +18,11 @@ using tile::Tile;
 void ForEachRun(const Layout& layout, int run,
                 const std::function<void(int, const Expr&, const Expr&)>& visit) {
   const Axis axis = layout.registers[0].axis;
-  const Expr row = Tile::Origin(layout, Axis::kRow);
-  const Expr column = Tile::Origin(layout, axis);
+  tile::Primitives& target = tile::Primitives::Current();
+  // Or what a load has made of it would be kept through the loop, for a store.
+  const Expr lane = gcn::Opaque(target.LaneIndex());
+  const Expr row = layout.Origin(Axis::kRow, target.WarpIndex(), lane);
+  const Expr column = layout.Origin(axis, target.WarpIndex(), lane);
   for (int i = 0; i < layout.RegisterCount(); i += run) {
     const tile::Position offset = layout.OffsetOf(i);
     visit(i, row + offset[Axis::kRow], column + offset[axis]);
@@ -110,19 +113,21 @@ Tile MatrixTiles::LoadOperand(const Matrix& matrix) {
   return {layout, plan_.fragments.AsOperand(words)};
 }
 
-// One row of a block's f32s takes one address for them all, and has zeros past its end.
+// Where all the rows share one, each lane reads one element of it, for the others to ask.
 Tile MatrixTiles::Load(const Matrix& matrix, const Layout& layout) {
-  const std::optional<int64_t> stride = matrix.column_stride.known();
-  if (matrix.dtype != DType::kF32 || matrix.column_axis != Axis::kStream || stride <= 1 ||
-      layout.Has(matrix.row_axis) || matrix.mapped()) {
+  if (matrix.column_axis != Axis::kStream || layout.Has(matrix.row_axis))
     return Gather(matrix, layout);
-  }
-  const int step = static_cast<int>(*stride) * gcn::kWordBytes;
-  const Expr buffer =
-      gcn::Buffer(matrix.data, Max((matrix.columns.end - 1) * step + gcn::kWordBytes, 0));
-  const Expr own = Tile::Origin(layout, Axis::kStream) * step;
-  return Tile::Map({Tile::Offsets(layout, Axis::kStream)}, [&](std::span<const Expr> on) {
-    return Bitcast(gcn::LoadFromBuffer(buffer, own + on[0] * step, 1)[0], tile::kF32);
+  const int lanes = plan_.chip.lanes();
+  const Layout spread{
+      .registers = {{Axis::kStream, CeilDiv(layout.Extent(Axis::kStream), lanes), lanes}},
+      .lanes = {{Axis::kStream, lanes, 1}}};
+  const Registers elements = Gather(matrix, spread).At();
+  const Expr own = Tile::Origin(layout, Axis::kStream) * gcn::kWordBytes;
+  return Tile::Map({Tile::Offsets(layout, Axis::kStream)}, [&](std::span<const Expr> offset) {
+    const int on = static_cast<int>(*offset[0].known());
+    const Expr word = Bitcast(elements[on / lanes], tile::kI32);
+    return Bitcast(gcn::Call("ds.bpermute", tile::kI32, {own + on % lanes * gcn::kWordBytes, word}),
+                   tile::kF32);
   });
 }
 

@@ -53,7 +53,8 @@ std::span<const Expr> Multiplier::Strip(int strip) const {
 }
 
 // Reads come in batches, one ahead of the products. That hides their latency, takes one wait for
-// each batch, and keeps LLVM from filling the registers with more.
+// each batch, and keeps LLVM from filling the registers with more. What has to be arranged is a
+// batch by itself, and leaves its registers to the next.
 void Multiplier::ForEachStep(const std::function<void(const Step&, const Registers&)>& use) const {
   std::vector<Step> steps;
   for (int round = 0; round < side_.rounds; round += rounds_a_step_) {
@@ -65,7 +66,8 @@ void Multiplier::ForEachStep(const std::function<void(const Step&, const Registe
 
   const int words = plan_.fragments.words();
   const int count = std::ssize(steps);
-  const int batch = std::max(plan_.words_read_at_once / (rounds_a_step_ * side_.fan * words), 1);
+  const bool arranges = side_.fan > 1;
+  const int batch = arranges ? 1 : std::max(plan_.words_read_at_once / (rounds_a_step_ * words), 1);
   std::vector<Registers> loaded;
   const auto load_until = [&](int end) {
     for (int i = std::ssize(loaded) / rounds_a_step_; i < std::min(end, count); ++i) {
@@ -77,15 +79,20 @@ void Multiplier::ForEachStep(const std::function<void(const Step&, const Registe
     if (i % batch == 0) {
       load_until(i + batch);
       gcn::KeepInOrder(/*arithmetic_too=*/false);
-      load_until(i + 2 * batch);
-      const int later = std::clamp(count - i - batch, 0, batch);
+      const int later = arranges ? 0 : std::clamp(count - i - batch, 0, batch);
+      load_until(i + batch + later);
       gcn::AwaitLds(later * rounds_a_step_ * side_.reads);
-      gcn::KeepInOrder(/*arithmetic_too=*/side_.fan > 1);
+      gcn::KeepInOrder(/*arithmetic_too=*/arranges);
     }
     std::vector<Registers> squares(side_.fan);
     for (int round = 0; round < rounds_a_step_; ++round) {
       const Registers all = side_.arrange(loaded[i * rounds_a_step_ + round]);
       for (size_t word = 0; word < all.size(); ++word) squares[word / words].push_back(all[word]);
+    }
+    if (arranges) {
+      gcn::KeepInOrder(/*arithmetic_too=*/true);
+      load_until(i + 2);
+      gcn::KeepInOrder(/*arithmetic_too=*/false);
     }
     for (int n = 0; n < side_.fan; ++n) use({steps[i].square + n, steps[i].round}, squares[n]);
   }

@@ -1,0 +1,48 @@
+"""No problem that matters runs on the fallback routine of a CDNA chip, or spills."""
+
+import json
+
+import pytest
+from inspection import command, explain, resources
+
+CHIPS = ["gfx942", "gfx950"]
+SIZES = {"b", "h", "hkv", "sq", "sk", "m", "n", "k"}
+LATENT = "b=32,hkv=1,sq=1,sk=8192,d=576,dv=512,v_in_k=1,v_layout=rows,dtype=bf16"
+TRAINING = "op=backward,b=4,h=16,sq=4096"
+OTHERS = [
+    f"{LATENT},h=128,page_size=64",
+    f"{LATENT},h=16",
+    f"{LATENT},h=64,k_dtype=e4m3,v_dtype=e4m3,page_size=1",
+    f"{TRAINING},d=64,dtype=bf16,causal=1",
+    f"{TRAINING},d=96,dtype=f16",
+    f"{TRAINING},d=128,dtype=bf16,causal=1",
+    f"{TRAINING},d=192,dv=128,dtype=bf16,causal=1",
+    f"{TRAINING},d=256,dtype=f16",
+    f"{TRAINING},d=256,dtype=bf16,causal=1",
+    f"{TRAINING},d=256,dtype=f32",
+    "b=4,h=16,sq=4096,d=128,dtype=f32,causal=1",
+    "op=matmul,m=4096,n=4096,k=4096,dtype=f32",
+]
+
+
+def assert_is_on_matrix_cores_with_no_spills(chip, problem):
+    used = resources(chip, f"--problem={problem}")
+    spills = used["vgpr_spills"], used["sgpr_spills"], used["scratch_bytes"]
+    assert (spills, used.get("usual_matrix_instructions", 0) > 0) == ((0, 0, 0), True), problem
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_the_suites(chip):
+    kernels = {}
+    for problem in json.loads(command("check", "--suite=all", "--list", "--json"))["problems"]:
+        # Sizes are launch arguments, so problems that differ only in those share a kernel.
+        fields = [x for x in problem.split(",") if x.split("=")[0] not in SIZES]
+        kernels[explain(chip, f"--problem={problem}")["blueprint"], *fields] = problem
+    for problem in kernels.values():
+        assert_is_on_matrix_cores_with_no_spills(chip, problem)
+
+
+@pytest.mark.parametrize("problem", OTHERS)
+@pytest.mark.parametrize("chip", CHIPS)
+def test_latent_decode_training_and_f32(chip, problem):
+    assert_is_on_matrix_cores_with_no_spills(chip, problem)
