@@ -34,7 +34,7 @@ def assert_is_on_matrix_cores_with_no_spills(chip, problem):
 @pytest.mark.parametrize("chip", CHIPS)
 def test_the_suites(chip):
     kernels = {}
-    for problem in json.loads(command("check", "--suite=all", "--list", "--json"))["problems"]:
+    for problem in json.loads(command("check", "--suite=all", "--list", "--json")):
         # Sizes are launch arguments, so problems that differ only in those share a kernel.
         fields = [x for x in problem.split(",") if x.split("=")[0] not in SIZES]
         kernels[explain(chip, f"--problem={problem}")["blueprint"], *fields] = problem
