@@ -60,8 +60,7 @@ class Forward:
         query_tile = kernel.bytes_of("sQ") // (q.itemsize * self.dim)
         tiles = kernel.boxes
         if self.group > 1:
-            of_queries, of_keys = (64, query_tile, self.group), tiles[-1]
-            tiles = of_queries, of_keys, of_keys, of_queries
+            tiles = [(64, query_tile, self.group), *tiles[1:3], (64, query_tile, self.group)]
         scale = self.dim**-0.5
         arguments = [
             *map(coordinates, tensors),
