@@ -51,6 +51,7 @@ void AmdModel::AddFits(const AttentionSignature& signature, Blueprint blueprint,
                        std::vector<Blueprint>& candidates) const {
   const int most_useful_waves = chip_.cdna > 0 ? 4 : 8;
   constexpr int kRegistersForSubnormals = 40;
+  constexpr int kRegistersForWholeOperands = 16;  // Gaps between runs of 8 go to waste.
   blueprint.waves = 2;
   for (const int stages : {2, 1}) {
     blueprint.stages = stages;
@@ -59,7 +60,8 @@ void AmdModel::AddFits(const AttentionSignature& signature, Blueprint blueprint,
     if (plan.flushes() && blueprint.block_k * blueprint.warp_rows() > 64 * 32) return;
     if (stages > 1 && plan.lds_bytes() > chip_.lds_bytes) continue;
     if (plan.registers > kMostUsefulRegisters) return;
-    const int registers = plan.registers + (plan.flushes() ? kRegistersForSubnormals : 0);
+    const int registers = plan.registers + (plan.flushes() ? kRegistersForSubnormals : 0) +
+                          (chip_.rdna > 0 ? kRegistersForWholeOperands : 0);
     const int blocks =
         chip_.Occupancy(blueprint.warps * chip_.lanes(), registers, plan.lds_bytes());
     const int waves = CeilDiv(std::max(blocks, 1) * blueprint.warps, amd::kSimds);

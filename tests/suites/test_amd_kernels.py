@@ -1,11 +1,11 @@
-"""No problem that matters runs on the fallback routine of a CDNA chip, or spills."""
+"""No problem that matters runs on the fallback routine of an AMD chip, or spills."""
 
 import json
 
 import pytest
 from inspection import command, explain, resources
 
-CHIPS = ["gfx942", "gfx950"]
+CHIPS = ["gfx942", "gfx950", "gfx1100", "gfx1201"]
 SIZES = {"b", "h", "hkv", "sq", "sk", "m", "n", "k"}
 LATENT = "b=32,hkv=1,sq=1,sk=8192,d=576,dv=512,v_in_k=1,v_layout=rows,dtype=bf16"
 TRAINING = "op=backward,b=4,h=16,sq=4096"
@@ -42,7 +42,15 @@ def test_the_suites(chip):
         assert_is_on_matrix_cores_with_no_spills(chip, problem)
 
 
-@pytest.mark.parametrize("problem", OTHERS)
-@pytest.mark.parametrize("chip", CHIPS)
+# RDNA has no matrix instruction for f32.
+@pytest.mark.parametrize(
+    ("chip", "problem"),
+    [
+        (chip, each)
+        for chip in CHIPS
+        for each in OTHERS
+        if chip.startswith("gfx9") or "f32" not in each
+    ],
+)
 def test_latent_decode_training_and_f32(chip, problem):
     assert_is_on_matrix_cores_with_no_spills(chip, problem)

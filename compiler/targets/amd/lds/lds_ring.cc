@@ -92,7 +92,9 @@ void LdsRing::AddCopy(int source, Summed summed, int& offset) {
 }
 
 Crew LdsRing::CrewOf(const Copy& copy) const {
-  return finder_ ? finder_->crew() : Crew{team_, 0, copy.image->rows()};
+  Crew crew = finder_ ? finder_->crew() : Crew{team_, 0, copy.image->rows()};
+  if (plan_.addresses_afresh) crew.team.member = gcn::Opaque(crew.team.member) % crew.team.size;
+  return crew;
 }
 
 void LdsRing::ForEachPiece(const Copy& copy, const Matrix& block,

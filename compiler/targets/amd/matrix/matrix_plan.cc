@@ -55,6 +55,12 @@ MatrixPlan::MatrixPlan(const Chip& on, const Needs& needs, const Blueprint& choi
   if (Registers(needs) > std::min(chip.simd.RegistersFor(std::max(blueprint.waves, 1)), 256))
     words_read_at_once /= 2;
   registers = Registers(needs);
+  // With half as many lanes, each has twice the pieces to move.
+  constexpr int kAddressesOfFourImages = 40;
+  const bool is_crowded =
+      needs.swaps_sides &&
+      registers + kAddressesOfFourImages > chip.simd.RegistersFor(std::max(blueprint.waves, 1));
+  addresses_afresh = chip.rdna > 0 && (needs.paged() || blueprint.slices > 1 || is_crowded);
 }
 
 void MatrixPlan::LayOut(const Needs& needs, bool in_one_image) {
@@ -117,6 +123,8 @@ int MatrixPlan::Registers(const Needs& needs) const {
   int row = columns / blueprint.slices + (streams_left_side ? step / 2 : 0);
   // What a tile gathers comes with 64-bit addresses.
   if (needs.intermediates > 0) row += needs.intermediates * step + (needs.gathers ? 2 * step : 0);
+  // LLVM reads about half of the slices' parts before it adds any.
+  if (chip.rdna > 0 && blueprint.slices > 1) row += blueprint.slices * step / 2;
   const int in_flight =
       std::max(stage_bytes, stored_bytes) / gcn::kWordBytes / (blueprint.warps * chip.lanes());
   const int numbers = needs.numbers_for_a_row * step / groups;

@@ -75,6 +75,8 @@ struct MatrixPlan {
   int relay_parts = 1;
   int relay_squares = 0;
 
+  // Each piece's addresses are worked out for every block, and take no registers in between.
+  bool addresses_afresh = false;
   int words_read_at_once;  // From LDS, by each lane. As many again are in use meanwhile.
   int registers;           // An estimate.
 
