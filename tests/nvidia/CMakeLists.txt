@@ -2,8 +2,6 @@ jitattn_test(nvidia COMMAND ${pytest} tests/nvidia/test_kernels.py tests/nvidia/
   tests/nvidia/test_mma_fp8.py ENVIRONMENT JITATTN_SIMULATE=sm_80 ${triton})
 jitattn_test(mma_sm_89 COMMAND ${pytest} tests/nvidia/test_mma_fp8.py
   ENVIRONMENT JITATTN_SIMULATE=sm_89)
-jitattn_test(kit COMMAND ${pytest} tests/nvidia/test_kit.py tests/nvidia/test_kit_parts.py
-  ENVIRONMENT JITATTN_SIMULATE=sm_90a ${triton})
 jitattn_test(hopper COMMAND ${pytest} tests/nvidia/test_hopper.py
   tests/nvidia/test_hopper_backward.py tests/nvidia/test_hopper_serving.py
   ENVIRONMENT JITATTN_SIMULATE=sm_90a ${triton})

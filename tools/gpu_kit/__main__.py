@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from gpu_kit import families, problems, tensor_files, variants
+from gpu_kit.hip_driver import share_runtime_with_commands
 from gpu_kit.results import PEERS, Results
 from gpu_kit.supervisor import Supervisor
+from gpu_kit.targets import is_amd
 
 USUAL_STAGES = ["smoke", "forms", "conformance", "peaks", "race"]
 OTHER_STAGES = ["candidates", "sanitize", "profile", "ptx"]
@@ -118,6 +120,7 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
     add("--repeats", int, None, "N", "launches that must give the same bits (default: up to 20)")
     add("--barrier-timeout", int, 2000, "MS", "in untimed stages, a longer wait traps; 0 for none")
     add("--simulate", str, None, "TARGET", "test the kit itself, with no GPU")
+    parser.set_defaults(target="")  # Until the GPU has been opened.
 
     options, others = parser.parse_known_intermixed_args(arguments)
     # The `run` script has taken every right use of it.
@@ -170,6 +173,8 @@ def run(options: argparse.Namespace, deadline: float) -> bool:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     from gpu_kit.stages import MACHINE, STAGES
 
+    share_runtime_with_commands()
+
     if "race" in options.stages and "triton" in options.peers:
         try:
             importlib.import_module("gpu_kit.triton_peer")
@@ -183,6 +188,9 @@ def run(options: argparse.Namespace, deadline: float) -> bool:
     if machine["status"] != "passed":
         return results.close()
     options.target = machine["target"]
+    if options.ptx and is_amd(options.target):
+        results.say(f"--ptx needs an NVIDIA GPU, and this is {options.target}")
+        return False
     for name in options.stages:
         stage, end = STAGES[name], deadline
         if name != options.stages[-1] and not options.simulate:

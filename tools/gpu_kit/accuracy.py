@@ -8,10 +8,11 @@ import math
 from dataclasses import dataclass
 
 import torch
+from gpu_kit.problems import FP8
 from torch import Tensor
 
 # By Q's dtype. Rounding alone gives the worst rows a quarter of these, or two thirds in fp8.
-ROW_LIMITS = {"f32": 1e-4, "f16": 2e-3, "bf16": 1.6e-2, "e4m3": 7.5e-2, "e5m2": 7.5e-2}
+ROW_LIMITS = {"f32": 1e-4, "f16": 2e-3, "bf16": 1.6e-2} | dict.fromkeys(FP8, 7.5e-2)
 GRADIENTS = ("dq", "dk", "dv")
 # dO·O comes from the rounded output, which puts a rare early row of dQ 3.5% off in bf16.
 GRADIENT_ALLOWANCE = 3

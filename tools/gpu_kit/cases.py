@@ -18,6 +18,7 @@ import jitattn
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 DTYPES |= {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
+DTYPES |= {"e4m3fnuz": torch.float8_e4m3fnuz, "e5m2fnuz": torch.float8_e5m2fnuz}
 MASK_KEEPS = 0.9
 GUARD_BYTES = 1 << 16
 GUARD_BYTE = 0x5A

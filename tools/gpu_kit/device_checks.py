@@ -11,9 +11,11 @@ from importlib import metadata
 
 import torch
 from gpu_kit import probes
+from gpu_kit.cases import DTYPES
 from gpu_kit.cuda_driver import Driver
-from gpu_kit.machine import Call, open_machine, simulator, target_of
+from gpu_kit.machine import Call, open_machine, simulator
 from gpu_kit.supervisor import Reporter
+from gpu_kit.targets import native_e4m3
 
 import jitattn
 
@@ -37,14 +39,15 @@ def describe(options: Namespace, reporter: Reporter) -> None:
         "driver": machine.driver.get(ctypes.c_int, "cuDriverGetVersion"),
         "jitattn": jitattn.__version__,
         "torch": torch.__version__,
-        "cudnn": torch.backends.cudnn.version(),
+        "hip": torch.version.hip,
+        "cudnn": None if torch.version.hip else torch.backends.cudnn.version(),
         **{
             package: next((each.version for each in metadata.distributions(name=package)), None)
             for package in ("nvidia_cudnn_frontend", "triton")
         },
         **{tool: shutil.which(tool) for tool in ("compute-sanitizer", "ncu")},
     }
-    summary = ", ".join([name, *(f"{key} {value}" for key, value in facts.items())])
+    summary = ", ".join([name, *(f"{key} {value}" for key, value in facts.items() if value)])
     reporter.record("machine", "passed", device=name, summary=summary, **facts)
 
 
@@ -52,7 +55,7 @@ def forms(options: Namespace, reporter: Reporter) -> None:
     """Runs each of the simulator's instruction probes on both, and compares."""
     gpu = simulator(options.simulate) if options.simulate else Driver()
     try:
-        capability, model = gpu.capability, simulator(target_of(gpu.capability))
+        capability, model = gpu.capability, simulator(gpu.target)
     except ValueError:
         capability, model = 80, simulator("sm_80")
     for probe in probes.PROBES:
@@ -68,14 +71,14 @@ def forms(options: Namespace, reporter: Reporter) -> None:
 
 
 def peaks(options: Namespace, reporter: Reporter) -> None:
-    """cuBLAS's rate, a copy's, and the least time of a graph. Zeros would run faster."""
+    """The rates of BLAS and of a copy, and the least time of a graph. Zeros would run faster."""
     if options.simulate:
         reporter.record("peaks", "declined", reason="the simulator has no speed")
         return
     machine = open_machine(None)
     normal = functools.partial(torch.randn, device=machine.device)
     a, b = (normal((MATRIX_SIZE, MATRIX_SIZE)).bfloat16() for _ in range(2))
-    a8, b8, one = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), a.new_ones(()).float()
+    one = a.new_ones(()).float()
     source = normal(COPY_BYTES // 4)
     flops = 2 * MATRIX_SIZE**3
     loads: dict[str, tuple[Call, int, int]] = {
@@ -83,7 +86,8 @@ def peaks(options: Namespace, reporter: Reporter) -> None:
         "copy": (lambda: [source.clone()], 0, 2 * COPY_BYTES),
         "smallest graph": (lambda: [one + 1], 0, 0),
     }
-    if machine.driver.capability >= 89:
+    if fp8 := native_e4m3(machine.target):
+        a8, b8 = a.to(DTYPES[fp8]), b.to(DTYPES[fp8])
         product = lambda: [torch._scaled_mm(a8, b8.T, one, one, out_dtype=torch.bfloat16)]  # noqa: E731
         loads["fp8 matmul"] = (product, flops, 2 * a.nbytes)
     for name, (call, work, size) in loads.items():

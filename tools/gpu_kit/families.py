@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpu_kit.problems import Problem, parse
+from gpu_kit.targets import native_e4m3
 
 # In the checkout and in the packed kit alike.
 SUITES = Path(__file__).resolve().parents[2] / "suites"
@@ -126,8 +127,13 @@ def _suite(name: str) -> list[str]:
     with (SUITES / f"{name}.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     texts = [",".join(f"{key}={row[key]}" for key in row if key != "name") for row in rows]
-    # The suites were made for AMD's fp8, and NVIDIA's takes its place.
+    # The suites were made for gfx942's fp8, which `suited_to` puts back there.
     return [text.replace("e4m3fnuz", "e4m3") for text in texts]
+
+
+def suited_to(target: str, problem: Problem) -> Problem:
+    """A built-in problem, with the chip's own kind of fp8."""
+    return parse(str(problem).replace("e4m3", native_e4m3(target) or "e4m3"))
 
 
 def in_turns(lists: Iterable[list[str]]) -> list[Problem]:

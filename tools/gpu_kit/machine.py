@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from gpu_kit.cuda_driver import Driver, Handle
 from gpu_kit.graphs import MOST_ROUNDS, Graph, Timing, interleave
+from gpu_kit.hip_driver import HipDriver, loaded_runtime
 from gpu_kit.simulated_tensor import SimulatedMemory
+from gpu_kit.targets import is_amd
 from torch import Tensor
 
 Call = Callable[[], list[Tensor]]
-MULTIPROCESSOR_COUNT = 16
 STREAM_NON_BLOCKING = 1
 CAPTURE_THREAD_LOCAL = 1
 
@@ -22,14 +23,10 @@ def simulator_library() -> str:
     return str(Path(shutil.which("jitattn") or "").parents[1] / "lib/libjitattn_sim.so")
 
 
-def target_of(capability: int) -> str:
-    return "sm_90a" if capability == 90 else f"sm_{capability}"
-
-
 def simulator(target: str) -> Driver:
     if ctypes.CDLL(simulator_library()).jitattn_sim_configure(target.encode(), 1) != 0:
         raise ValueError(f"the simulator has no {target}")
-    return Driver(simulator_library())
+    return (HipDriver if is_amd(target) else Driver)(simulator_library())
 
 
 class Machine:
@@ -37,16 +34,17 @@ class Machine:
 
     device = "cuda"
     measures = True
-    # Reading this much empties any L2, and leaves no dirty lines for the next kernel to write back.
+    # Reading this much empties any L2 or Infinity Cache, and leaves no dirty lines to write back.
     clutter_bytes = 512 << 20
 
     def __init__(self) -> None:
         self.driver, self.stream = self._open()
-        self.sms = self.driver.attribute(MULTIPROCESSOR_COUNT)
+        self.target, self.sms = self.driver.target, self.driver.multiprocessors
         self._kept: list[Any] = []
 
     def _open(self) -> tuple[Driver, Handle]:
-        driver, stream = Driver(), torch.cuda.Stream()
+        stream = torch.cuda.Stream()
+        driver = HipDriver(loaded_runtime() or "libamdhip64.so") if torch.version.hip else Driver()
         torch.cuda.set_stream(stream)
         return driver, Handle(stream.cuda_stream)
 
@@ -90,12 +88,12 @@ class SimulatedMachine(Machine):
     clutter_bytes = 1 << 10
 
     def __init__(self, target: str) -> None:
-        self.target = target
+        self._simulated = target
         super().__init__()
         self._memory = SimulatedMemory(self.driver, self.stream)
 
     def _open(self) -> tuple[Driver, Handle]:
-        driver = simulator(self.target)
+        driver = simulator(self._simulated)
         return driver, driver.create("cuStreamCreate", STREAM_NON_BLOCKING)
 
     def share(self, tensor: Tensor) -> Any:

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from gpu_kit import tensor_files
 
-DTYPES = ("f32", "f16", "bf16", "e4m3", "e5m2")
-FP8 = ("e4m3", "e5m2")
+FP8 = ("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz")
+DTYPES = ("f32", "f16", "bf16", *FP8)
 FORMATS = ("", "q8_0", "q4_0")
 # The keys that are 0 or 1, and what to tell someone who gives more.
 SWITCHES = dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "v_in_k", "batch_invariant"), "") | {

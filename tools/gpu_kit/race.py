@@ -17,6 +17,7 @@ from gpu_kit.machine import open_machine
 from gpu_kit.problems import Problem
 from gpu_kit.results import OURS
 from gpu_kit.supervisor import Reporter
+from gpu_kit.targets import is_amd
 
 import jitattn
 
@@ -92,7 +93,7 @@ def smoke(problem: Problem, options: Namespace, reporter: Reporter) -> None:
 def race(problem: Problem, options: Namespace, reporter: Reporter) -> None:
     case = _set_up(problem, options, reporter)
     rivals = peers.contenders(case, options.peers)
-    if "cudnn" in options.peers:
+    if "cudnn" in options.peers and not is_amd(options.target):
         rivals += cudnn_graphs.contenders(case)
     if "triton" in options.peers:
         from gpu_kit import triton_peer

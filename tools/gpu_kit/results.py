@@ -9,7 +9,7 @@ from typing import Any
 # Each has a stage, a problem, a subject and a status: passed, failed, declined or unfinished.
 Record = dict[str, Any]
 OURS = "jitattn"
-PEERS = ("cudnn", "flash", "triton", "cublas")
+PEERS = ("cudnn", "flash", "efficient", "triton", "cublas", "hipblas")
 COLUMNS = (
     *("device", "stage", "problem", "subject", "blueprint", "note", "seconds", "spread", "samples"),
     *("host_seconds", "estimate_seconds", "bound_seconds", "flops", "bytes", "row_error"),

@@ -9,14 +9,17 @@ from typing import Any
 
 import torch
 from gpu_kit.cuda_driver import Driver, Handle
+from gpu_kit.targets import is_amd
 from torch import Tensor
 
 CUDA = 2
+ROCM = 10
 VERSION = (1, 3)
 ALIGNMENT = 256
 CAPSULE_NAME = b"dlpack_exchange_api"
 TYPE_CODES = {torch.int32: 0, torch.uint8: 1, torch.float16: 2, torch.float32: 2}
 TYPE_CODES |= {torch.bfloat16: 4, torch.bool: 6, torch.float8_e4m3fn: 10, torch.float8_e5m2: 12}
+TYPE_CODES |= {torch.float8_e4m3fnuz: 11, torch.float8_e5m2fnuz: 13}
 
 
 class DLTensor(ctypes.Structure):
@@ -65,7 +68,7 @@ class SimulatedTensor:
         self.host, self.memory, self.shape, self.dtype = host, memory, host.shape, host.dtype
         shape, strides = ((c_int64 * host.ndim)(*each) for each in (host.shape, host.stride()))
         element = TYPE_CODES[host.dtype], 8 * host.itemsize, 1
-        described = DLTensor(host.data_ptr(), (CUDA, 0), host.ndim, *element, shape, strides, 0)
+        described = DLTensor(host.data_ptr(), memory.device, host.ndim, *element, shape, strides, 0)
         self.managed = DLManagedTensorVersioned(VERSION, None, None, 0, described)
 
     def new_empty(self, shape: tuple[int, ...]) -> "SimulatedTensor":
@@ -77,6 +80,7 @@ class SimulatedMemory:
 
     def __init__(self, driver: Driver, stream: Handle) -> None:
         self._driver, self._stream = driver, stream
+        self.device = ROCM if is_amd(driver.target) else CUDA, 0
         self._shared: list[SimulatedTensor] = []
         self._table = DLPackExchangeAPI(
             VERSION,

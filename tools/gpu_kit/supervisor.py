@@ -15,6 +15,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 from gpu_kit.results import Record, Results
@@ -22,16 +23,23 @@ from gpu_kit.results import Record, Results
 PR_SET_PDEATHSIG = 1
 # A process that is stuck in the driver outlives even SIGKILL for a while.
 SECONDS_TO_DIE = 10
-# By the words of the driver and of PyTorch.
+LAST_LINES = 8
+# By the words of CUDA, of ROCm and of PyTorch.
 FAULTS = {
-    "out-of-bounds access": ("ILLEGAL_ADDRESS", "illegal memory access"),
+    "out-of-bounds access": (
+        "ILLEGAL_ADDRESS",
+        "IllegalAddress",
+        "illegal memory access",
+        "Memory access fault",
+        "APERTURE_VIOLATION",
+    ),
     "misaligned access": ("MISALIGNED_ADDRESS", "misaligned address"),
-    "deadlock": ("LAUNCH_TIMEOUT", "launch timed out"),
+    "deadlock": ("LAUNCH_TIMEOUT", "LaunchTimeOut", "launch timed out"),
     "trap or illegal instruction": (
-        *("LAUNCH_FAILED", "unspecified launch failure"),
+        *("LAUNCH_FAILED", "LaunchFailure", "unspecified launch failure"),
         *("ILLEGAL_INSTRUCTION", "illegal instruction"),
     ),
-    "out of memory": ("OUT_OF_MEMORY", "out of memory"),
+    "out of memory": ("OUT_OF_MEMORY", "OutOfMemory", "out of memory"),
 }
 
 
@@ -100,6 +108,14 @@ def _end(pid: int) -> str:
     return "an unknown cause"
 
 
+def _fault_in(log: Path, start: int) -> str | None:
+    """ROCm prints a kernel's fault and aborts, where CUDA returns an error."""
+    with log.open(errors="replace") as file:
+        file.seek(start)
+        lines = file.read().splitlines()[-LAST_LINES:]
+    return next((line for line in reversed(lines) if fault_named_by(line) != "error"), None)
+
+
 def _messages(pipe: int, end: float) -> Iterator[dict[str, Any]]:
     """Until the pipe closes. Raises TimeoutError at `end`, or when a step has used its time."""
     pending, began, allowed = b"", time.monotonic(), math.inf
@@ -150,6 +166,7 @@ class Supervisor:
         readable, writable = os.pipe()
         with self.results.log.open("a") as log:
             print(f"== {self.stage} {job.problem}", file=log, flush=True)
+            log_start = log.tell()
             sys.stdout.flush()
             if (pid := os.fork()) == 0:
                 os.close(readable)
@@ -181,5 +198,7 @@ class Supervisor:
         finally:
             os.close(readable)
             ending = _end(pid)
+        if fault == "crash" and (last_words := _fault_in(self.results.log, log_start)):
+            fault, reason = fault_named_by(last_words), last_words
         reason = f"while {step['doing']}: {reason or f'the process ended with {ending}'}"
         return {"subject": step["subject"], "status": status, "fault": fault, "reason": reason}

@@ -18,8 +18,13 @@ def _rows(pointers, present, COLUMNS: tl.constexpr, MASKED: tl.constexpr):
 
 
 @triton.jit
-def _tanh(x):
-    return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+def _tanh(x, HAS_TANH: tl.constexpr):
+    if HAS_TANH:
+        return tl.inline_asm_elementwise(
+            "tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1
+        )
+    else:
+        return 1 - 2 / (tl.exp2(x * (2 * LOG2_E)) + 1)
 
 
 @triton.jit
@@ -30,7 +35,7 @@ def forward(
     ROWS: tl.constexpr, KEYS: tl.constexpr, DIM: tl.constexpr, TAIL: tl.constexpr,
     VALUE_DIM: tl.constexpr, HEADS: tl.constexpr, GROUP: tl.constexpr, PACK: tl.constexpr,
     CAUSAL: tl.constexpr, WINDOW: tl.constexpr, SOFTCAP: tl.constexpr, RAGGED: tl.constexpr,
-    PAGE: tl.constexpr, V_IN_K: tl.constexpr, SPLIT: tl.constexpr,
+    PAGE: tl.constexpr, V_IN_K: tl.constexpr, SPLIT: tl.constexpr, HAS_TANH: tl.constexpr,
 ):  # fmt: skip
     """The grid is row blocks, batch times packs of heads, and parts of the keys."""
     block = tl.num_programs(0) - 1 - tl.program_id(0)  # The longest first.
@@ -104,7 +109,7 @@ def forward(
                 scores = tl.dot(q_tail, tl.trans(k_tail), scores)
             gain = scale * LOG2_E
             if SOFTCAP > 0:
-                scores = _tanh(scores * (scale / SOFTCAP))
+                scores = _tanh(scores * (scale / SOFTCAP), HAS_TANH)
                 gain = SOFTCAP * LOG2_E
             if phase != 1:
                 visible = at[None, :] <= diagonals[:, None] if CAUSAL else present[None, :]

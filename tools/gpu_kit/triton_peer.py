@@ -3,6 +3,7 @@
 Its kernels compile side by side and are launched through the driver, on the simulator too.
 """
 
+import collections
 import functools
 import math
 from collections.abc import Callable
@@ -16,12 +17,14 @@ from gpu_kit import reference, triton_kernels
 from gpu_kit.cases import AttentionCase, Case
 from gpu_kit.contest import Contender
 from gpu_kit.machine import Call, Machine
+from gpu_kit.targets import is_amd
 from torch import Tensor
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 TYPES = {torch.int32: "i32", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 TYPES |= {torch.float8_e4m3fn: "fp8e4nv", torch.float8_e5m2: "fp8e5"}
+TYPES |= {torch.float8_e4m3fnuz: "fp8e4b8", torch.float8_e5m2fnuz: "fp8e5b16"}
 # Both the simulator and the assembler of Triton 3.6 read this one.
 SIMULATED_PTX_VERSION = 87
 MOST_PACKED_QUERIES = 16
@@ -48,7 +51,9 @@ class Launch:
     ) -> None:
         self.machine, self.grid, self.arguments = machine, grid, arguments
         self.values: list[Any] = []
-        signature, hints = {}, {}
+        signature: dict[str, str] = {}
+        hints: dict[tuple[int], list[list[Any]]] = collections.defaultdict(list)
+        on_amd = is_amd(machine.target)
         for index, name in enumerate(kernel.arg_names):
             value = arguments[name]
             if name.isupper():
@@ -56,31 +61,38 @@ class Launch:
                 continue
             if isinstance(value, Tensor):
                 machine.share(value)
+                # As Triton's own launcher does. It lets the kernel use buffer instructions.
+                if on_amd and value.untyped_storage().nbytes() < 2**31:
+                    hints[index,].append(["tt.pointer_range", 32])
                 signature[name], value = f"*{TYPES[value.dtype]}", np.uint64(value.data_ptr())
             elif isinstance(value, float):
                 signature[name], value = "fp32", np.float32(value)
             else:
                 signature[name], value = "i32", np.int32(value)
             if signature[name] != "fp32" and value % 16 == 0:
-                hints[index,] = [["tt.divisibility", 16]]
+                hints[index,].append(["tt.divisibility", 16])
             self.values.append(value)
         # Triton adds two pointers to scratch memory, which these kernels do not use.
         self.values += [np.uint64(0)] * 2
         constants = {name: value for name, value in arguments.items() if name.isupper()}
         options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": True}
-        if not machine.measures:
+        if on_amd:
+            target, self.format = GPUTarget("hip", machine.target, machine.driver.lanes), "hsaco"
+        else:
+            target = GPUTarget("cuda", machine.driver.capability, 32)
+            self.format = "cubin" if machine.measures else "ptx"
+        if self.format == "ptx":
             options["ptx_version"] = SIMULATED_PTX_VERSION
-        source = ASTSource(kernel, signature, constants, hints)
-        target = GPUTarget("cuda", machine.driver.capability, 32)
+        source = ASTSource(kernel, signature, constants, dict(hints))
         self.compiled: Future[Any] = _compilers().submit(triton.compile, source, target, options)
 
     def loaded(self) -> Callable[[], None]:
         driver, compiled = self.machine.driver, self.compiled.result()
         metadata = compiled.metadata
-        module = driver.load(compiled.asm["cubin" if self.machine.measures else "ptx"])
+        module = driver.load(compiled.asm[self.format])
         function = driver.function(module, metadata.name)
         driver.allow_shared_bytes(function, metadata.shared)
-        block, stream = [32 * metadata.num_warps], self.machine.stream
+        block, stream = [driver.lanes * metadata.num_warps], self.machine.stream
         return lambda: driver.launch(
             function, self.grid, block, self.values, metadata.shared, stream
         )
@@ -102,14 +114,30 @@ def _pack(case: AttentionCase) -> int:
     return case.problem.h // case.problem.hkv if max(case.q_lengths) <= MOST_PACKED_QUERIES else 1
 
 
-def _choices(case: AttentionCase) -> list[Tiles]:
+def _decode_rows(case: AttentionCase) -> int:
+    return int(min(64, max(16, triton.next_power_of_2(_pack(case) * max(case.q_lengths)))))
+
+
+def _amd_choices(case: AttentionCase) -> list[Tiles]:
+    """Most of these chips give a block only 64 KiB of LDS."""
+    problem = case.problem
+    if problem.backward:
+        return [Tiles(64, 32, 4, 1), Tiles(64, 64, 4, 1), Tiles(128, 32, 8, 1)]
+    if max(case.q_lengths) <= MOST_PACKED_QUERIES:
+        if problem.dv > 256:
+            return [Tiles(16, 16, 4, 1), Tiles(_decode_rows(case), 32, 4, 1)]
+        return [Tiles(_decode_rows(case), 64, 4, 1), Tiles(_decode_rows(case), 32, 2, 2)]
+    return [Tiles(64, 32, 4, 1), Tiles(128, 64, 4, 2), Tiles(128, 32, 8, 1), Tiles(256, 64, 8, 1)]
+
+
+def _nvidia_choices(case: AttentionCase) -> list[Tiles]:
     problem = case.problem
     if problem.backward:
         if problem.d > 128:
             return [Tiles(64, 32, 8, 2), Tiles(64, 64, 8, 2)]
         return [Tiles(64, 64, 4, 2), Tiles(128, 64, 8, 3), Tiles(128, 32, 8, 3)]
     if max(case.q_lengths) <= MOST_PACKED_QUERIES:
-        rows = min(64, max(16, triton.next_power_of_2(_pack(case) * max(case.q_lengths))))
+        rows = _decode_rows(case)
         if problem.dv > 256:
             return [Tiles(16, 32, 4, 2), Tiles(rows, 64, 8, 2)]
         return [Tiles(rows, 64, 4, 3), Tiles(rows, 128, 4, 2)]
@@ -153,6 +181,7 @@ def _forward(case: AttentionCase, tiles: Tiles) -> Plan:
         **{"DIM": dim, "TAIL": p.d - dim, "VALUE_DIM": p.dv, "HEADS": p.h, "GROUP": p.h // p.hkv},
         **{"PACK": pack, "CAUSAL": bool(p.causal), "WINDOW": p.window_left >= 0},
         **{"SOFTCAP": reference.SOFTCAP if p.softcap else 0.0, "RAGGED": case.ragged},
+        "HAS_TANH": not is_amd(machine.target),
         **{"PAGE": p.page_size, "V_IN_K": bool(p.v_in_k) and dim == p.dv, "SPLIT": parts > 1},
     }
     launches = [Launch(machine, triton_kernels.forward, [*grid, parts], tiles, arguments)]
@@ -211,10 +240,11 @@ def _contender(case: AttentionCase, tiles: Tiles) -> Contender:
 def contenders(case: Case) -> list[Contender]:
     if not isinstance(case, AttentionCase) or case.problem.is_quantised or case.problem.listed_keys:
         return []
-    if case.problem.dtype == "f32":
+    on_amd = is_amd(case.machine.target)
+    if case.problem.dtype == "f32" and not on_amd:
         # One tf32 product would fail the check. Each problem has a process of its own.
         triton.knobs.language.fp32_default = "tf32x3"
-    choices = _choices(case)
+    choices = (_amd_choices if on_amd else _nvidia_choices)(case)
     return [
         _contender(case, tiles) for tiles in (choices if case.machine.measures else choices[:1])
     ]

@@ -18,7 +18,7 @@ from gpu_kit.__main__ import parse_options
 from gpu_kit.cases import case_of
 from gpu_kit.graphs import LEAST_ROUNDS, interleave
 from gpu_kit.machine import SimulatedMachine
-from gpu_kit.results import Results
+from gpu_kit.results import PEERS, Results
 from gpu_kit.stages import STAGES, Stage
 from gpu_kit.supervisor import Job, Supervisor
 from reference import random_qkv, unfused
@@ -74,6 +74,18 @@ def test_a_crash_or_a_hang_costs_only_its_subject(tmp_path):
     ]
     assert results.records[1]["reason"] == "while trying it: the process ended with SIGKILL"
     assert not results.close()
+
+
+def test_a_fault_that_rocm_prints_before_it_aborts_is_named(tmp_path):
+    words = "Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x2. Reason: Unknown."
+
+    def aborts(text, reporter):
+        os.write(2, f"{text}\n".encode())
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    outcomes, results = supervised(tmp_path, *(functools.partial(aborts, x) for x in (words, "")))
+    assert [x[2] for x in outcomes] == ["out-of-bounds access", "crash"]
+    assert results.records[0]["reason"] == f"while starting: {words}"
 
 
 def test_a_hung_job_takes_its_own_children_with_it(tmp_path):
@@ -220,7 +232,9 @@ class GpuOperators(torch.utils._python_dispatch.TorchDispatchMode):
         given |= keywords or {}
         flash = "flash" in operator.__name__
         options = {"causal": given.get("is_causal") and (flash or "top_left")}
-        if (left := given.get("window_size_left", -1)) >= 0:
+        # As in AOTriton, a bound that is given counts, even if it is -1.
+        if (left := given.get("window_size_left")) is not None:
+            assert min(left, given["window_size_right"]) >= 0
             options["window"] = (left, None)
         if (bias := given.get("attn_bias")) is not None:
             options["bias"] = bias
@@ -257,9 +271,13 @@ class GpuOperators(torch.utils._python_dispatch.TorchDispatchMode):
     ],
 )
 def test_a_peer_is_given_the_same_problem_or_declines(machine, text, takers):
+    assert takers_of(text, machine) == takers
+
+
+def takers_of(text, machine):
     case = case_of(problems.parse(text), machine)
     took = []
-    for contender in peers.contenders(case, ["cudnn", "flash", "cublas"]):
+    for contender in peers.contenders(case, list(PEERS)):
         try:
             with GpuOperators():
                 outputs = contender.prepare()()
@@ -267,7 +285,49 @@ def test_a_peer_is_given_the_same_problem_or_declines(machine, text, takers):
             continue
         assert accuracy.compare(outputs, case.expected(), "bf16").why_wrong is None
         took.append(contender.name)
-    assert took == takers
+    return took
+
+
+@pytest.fixture
+def rocm(machine, monkeypatch):
+    """PyTorch's choice of library, of which this build has those in the list that is returned."""
+    built = ["aotriton"]
+
+    def prefer(name):
+        if name not in built:
+            raise RuntimeError("Cannot set preferred SDPA backend to CK")
+        built.sort(key=name.__ne__)
+        return getattr(torch._C._ROCmFABackend, {"ck": "Ck", "aotriton": "AOTriton"}[name])
+
+    monkeypatch.setattr(machine, "target", "gfx942")
+    monkeypatch.setattr(torch.backends.cuda, "preferred_rocm_fa_library", prefer)
+    peers._prefer.cache_clear()
+    return built
+
+
+@pytest.mark.parametrize(
+    ("text", "takers"),
+    [
+        ("b=2,h=2,sq=30,d=32,causal=1,dtype=e4m3fnuz", ["flash aotriton", "efficient aotriton"]),
+        ("b=2,h=4,hkv=2,sq=1,sk=30,d=32,causal=1,page_size=4", ["flash aotriton"]),
+        ("h=2,sq=30,d=32,causal=1,window_left=4", ["flash aotriton"]),
+        ("h=2,sq=9,sk=30,d=32,causal=1,window_left=4", []),
+        ("b=2,h=2,sq=30,sk=40,d=48,dv=32,mask=1,bias=1", ["efficient aotriton"]),
+        ("m=8+8,n=16+8,k=32", ["hipblas"]),
+    ],
+)
+def test_a_peer_on_rocm_is_given_the_same_problem_or_declines(machine, rocm, text, takers):
+    assert takers_of(text, machine) == takers
+
+
+def test_each_call_of_a_peer_on_rocm_runs_on_its_own_library(machine, rocm):
+    rocm.append("ck")
+    case = case_of(problems.parse("sq=8,d=32"), machine)
+    with GpuOperators():
+        calls = {each.name: each.prepare() for each in peers.contenders(case, ["flash"])}
+        for library in ("aotriton", "ck", "aotriton"):
+            calls[f"flash {library}"]()
+            assert rocm[0] == library
 
 
 def test_cudnns_front_end_is_told_the_window_and_the_pages(machine):

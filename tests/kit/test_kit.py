@@ -3,64 +3,16 @@
 import json
 import os
 import re
-import subprocess
 import sys
-from pathlib import Path
 
-import pytest
 import torch
 from reference import assert_accurate, random_qkv
 from safetensors.torch import load_file, save_file
 
-ROOT = Path(__file__).parents[2]
+from kit.packed_kit import ROOT, pack, passed
+
 LONG = "sq=128,sk=16384,d=64,dtype=bf16,causal=1"
 SHORT = "h=2,sq=128,d=64,dtype=bf16"
-
-
-def pack(archive):
-    return subprocess.check_output([ROOT / "dev", "gpu-kit", archive], text=True)
-
-
-@pytest.fixture(scope="module")
-def archive(tmp_path_factory):
-    path = tmp_path_factory.mktemp("kit") / "kit.tar.xz"
-    pack(path)
-    subprocess.run(["tar", "xf", path], cwd=path.parent, check=True)
-    return path
-
-
-@pytest.fixture
-def kit(archive, tmp_path):
-    def run(*arguments, **variables):
-        bare = {"PATH": os.defpath, "HOME": tmp_path, "PYTHON": sys.executable}
-        bare["TRITON_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"]
-        command = [archive.with_name("jitattn-gpu-kit") / "run", *arguments]
-        return subprocess.run(
-            command, cwd=tmp_path, env=bare | variables, text=True, stdout=subprocess.PIPE
-        )
-
-    return run
-
-
-@pytest.fixture
-def simulated(kit, tmp_path):
-    """Gives the run and its records. None of them may hold a time."""
-
-    def run(*arguments, **variables):
-        path = tmp_path / "results/results.jsonl"
-        path.unlink(missing_ok=True)
-        ran = kit("--simulate=sm_90a", "--limit=500", *arguments, **variables)
-        print(ran.stdout, path.with_name("log.txt").read_text())
-        records = [json.loads(line) for line in path.read_text().splitlines()]
-        assert not any(key in each for each in records for key in ("seconds", "host_seconds"))
-        assert not path.with_name("timings.csv").exists()
-        return ran, records[1:]
-
-    return run
-
-
-def passed(records, subject=""):
-    return [x for x in records if x["status"] == "passed" and x["subject"].startswith(subject)]
 
 
 def test_the_archive_is_small_and_needs_nothing_of_the_development_environment(archive, kit):
