@@ -39,6 +39,14 @@ def instructions_of(tmp_path, chip, problem):
     return code
 
 
+def successors(code, at):
+    opcode, _, text, following = code[at]
+    if opcode not in ("s_branch", "s_endpgm"):
+        yield following
+    if "branch" in opcode:
+        yield following + 4 * ((int(text) + 0x8000) % 0x10000 - 0x8000)
+
+
 def early_uses_of_products(chip, code):
     """Walks every path from each MFMA. It shares nothing with the compiler's check."""
     for start, (product, (result, *_), _, after) in code.items():
@@ -48,15 +56,12 @@ def early_uses_of_products(chip, code):
         paths = [(after, passes + (4 if chip == "gfx950" else 3))]
         while paths:
             at, left = paths.pop()
-            opcode, operands, text, following = code[at]
+            opcode, operands, text, _ = code[at]
             used = operands[1:3] if opcode.startswith("v_mfma") else operands
             if any(result & each for each in used):
                 yield f"{opcode} at {at:#x} is {left} short of {product} at {start:#x}"
             left -= 1 + (int(text) if opcode == "s_nop" else 0)
-            if left > 0 and opcode not in ("s_branch", "s_endpgm"):
-                paths.append((following, left))
-            if left > 0 and "branch" in opcode:
-                paths.append((following + 4 * ((int(text) + 0x8000) % 0x10000 - 0x8000), left))
+            paths += [(each, left) for each in successors(code, at) if left > 0]
 
 
 @pytest.mark.parametrize(("chip", "problem"), list(itertools.product(CHIPS, PROBLEMS)))
@@ -64,3 +69,31 @@ def test_no_path_uses_a_product_too_soon(tmp_path, chip, problem):
     code = instructions_of(tmp_path, chip, problem)
     assert any(opcode.startswith("v_mfma") for opcode, *_ in code.values())
     assert not list(early_uses_of_products(chip, code))
+
+
+def early_uses_of_transcendentals(code):
+    """The one hazard of RDNA's that depends on a path's length."""
+    slow = ("v_exp", "v_log", "v_rcp", "v_rsq", "v_sqrt")
+    for start, (first, (result, *_), _, after) in code.items():
+        paths = [(after, 0, 0)] if first.startswith(slow) else []
+        for at, vectors, slow_ones in paths:
+            opcode, _, text, _ = code[at]
+            if not opcode.startswith(("v_", "s_")) or re.search(r"va_vdst\(0\)|^ 0xfff ", text):
+                continue
+            sources = re.findall(r", -?\|?v(\d+)", text) if opcode.startswith("v_") else []
+            if result & {("v", int(number)) for number in sources}:
+                yield f"{opcode} at {at:#x} is too near {first} at {start:#x}"
+            counts = vectors + opcode.startswith("v_"), slow_ones + opcode.startswith(slow)
+            if counts[0] <= 5 and counts[1] <= 1:
+                paths += {(each, *counts) for each in successors(code, at)} - set(paths)
+
+
+@pytest.mark.parametrize("problem", [DECODE, *PROBLEMS[2:4]])
+def test_no_path_uses_a_transcendental_too_soon(tmp_path, problem):
+    code = instructions_of(tmp_path, "gfx1100", problem)
+    assert not list(early_uses_of_transcendentals(code))
+    unguarded = {
+        at: ("s_nop", [], " 0", each[3]) if each[0] == "s_waitcnt_depctr" else each
+        for at, each in code.items()
+    }
+    assert list(early_uses_of_transcendentals(unguarded))

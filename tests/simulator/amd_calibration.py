@@ -11,7 +11,7 @@ import torch
 import triton
 
 from simulator import triton_kernels
-from simulator.amd.code_objects import is_rdna
+from simulator.amd.code_objects import compiled, is_rdna
 from simulator.amd.expressions import Expressions
 from simulator.amd.lane_kernels import RowSums
 from simulator.calibration import Attention, Matmul
@@ -72,9 +72,42 @@ AMD_CASES = tuple(case for target in NATIVE_FP8 for case in _products(target))
 OTHER_CASES = tuple(case for target in NATIVE_FP8 for case in _others(target))
 
 
-def converted(gpu, target, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+# Each lane converts four elements, with both of the ways to choose a part of a word.
+FP8_BY_CLANG = """
+#define GLOBAL __attribute__((address_space(1)))
+typedef float Four __attribute__((ext_vector_type(4)));
+#define KERNEL __attribute__((amdgpu_kernel, visibility("protected"))) void
+#define AT (64 * __builtin_amdgcn_workgroup_id_x() + __builtin_amdgcn_workitem_id_x())
+KERNEL narrow(GLOBAL Four* source, GLOBAL int* result) {
+  const Four x = source[AT];
+  const int low = __builtin_amdgcn_cvt_pk_FORMAT_f32(x.x, x.y, 0, 0);
+  result[AT] = __builtin_amdgcn_cvt_pk_FORMAT_f32(x.z, x.w, low, 1);
+}
+KERNEL widen(GLOBAL int* source, GLOBAL Four* result) {
+  const int x = source[AT];
+  result[AT] = AT % 2 ? __builtin_shufflevector(__builtin_amdgcn_cvt_pk_f32_FORMAT(x, 0),
+                                                __builtin_amdgcn_cvt_pk_f32_FORMAT(x, 1), 0, 1, 2, 3)
+                      : (Four){__builtin_amdgcn_cvt_f32_FORMAT(x, 0),
+                               __builtin_amdgcn_cvt_f32_FORMAT(x, 1),
+                               __builtin_amdgcn_cvt_f32_FORMAT(x, 2),
+                               __builtin_amdgcn_cvt_f32_FORMAT(x, 3)};
+}
+"""
+
+
+@functools.cache
+def _convert_by_clang(source: str, result: str, target: str) -> triton_kernels.Kernel:
+    """Triton converts in software on RDNA 4."""
+    code = compiled(target, FP8_BY_CLANG.replace("FORMAT", "bf8" if "e5" in source + result else "fp8"))
+    return triton_kernels.Kernel(code, "narrow" if source == "fp32" else "widen", 64, 0, ())
+
+
+CONVERTERS = {"Triton": triton_kernels.convert, "clang": _convert_by_clang}
+
+
+def converted(gpu, target, compiler, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     names = {torch.float32: "fp32"} | {value: name for name, value in FP8_FORMATS.items()}
-    kernel = triton_kernels.convert(names[values.dtype], names[dtype], target)
+    kernel = CONVERTERS[compiler](names[values.dtype], names[dtype], target)
     result = gpu.empty((len(values) * dtype.itemsize,), np.uint8)
     source = gpu.upload(values.view(torch.uint8).numpy())
     launch(gpu, kernel, unchanged, [len(values) // 256], [source, result])
@@ -88,13 +121,10 @@ def calibrated_opcodes(target: str) -> set[str]:
     with contextlib.closing(HipSimulator(target)) as gpu:
         cases = [case for case in AMD_CASES + OTHER_CASES if case.capability == target]
         runs = [functools.partial(case.error, gpu) for case in cases]
-        for name in NATIVE_FP8[target]:
-            for pair in itertools.permutations([torch.float32, FP8_FORMATS[name]]):
-                runs.append(
-                    functools.partial(
-                        converted, gpu, target, torch.zeros(256, dtype=pair[0]), pair[1]
-                    )
-                )
+        for name, compiler in itertools.product(NATIVE_FP8[target], CONVERTERS):
+            for source, result in itertools.permutations([torch.float32, FP8_FORMATS[name]]):
+                zeros = torch.zeros(256, dtype=source)
+                runs.append(functools.partial(converted, gpu, target, compiler, zeros, result))
         for run in runs:
             run()
             opcodes |= {each["form"] for each in gpu.counters()["instructions"]}

@@ -1,11 +1,14 @@
 """Compiles AMD code objects, and plants bugs in them."""
 
+import hashlib
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from gpu_kit.cuda_driver import DriverError
+from triton.runtime.cache import get_cache_manager
 
 NO_OP = (0xBF800000).to_bytes(4, "little")
 
@@ -19,12 +22,18 @@ def lanes_of(target: str) -> int:
 
 
 def compiled(target: str, source: str, *flags: str) -> bytes:
-    """Of C, by clang."""
-    command = ["clang", "--target=amdgcn-amd-amdhsa", f"-mcpu={target}", "-nogpulib", "-O2", *flags]
+    """Of C, by clang. It is kept with Triton's kernels, since several groups of tests need it."""
+    command = [shutil.which("clang"), "--target=amdgcn-amd-amdhsa", f"-mcpu={target}", "-nogpulib"]
+    command += ["-O2", *flags, "-xc", "-"]
+    cache = get_cache_manager(hashlib.sha256(repr((command, source)).encode()).hexdigest())
+    if kept := cache.get_file("kernel.co"):
+        return Path(kept).read_bytes()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.co")
-        subprocess.run([*command, "-xc", "-", "-o", path], input=source, text=True, check=True)
-        return path.read_bytes()
+        subprocess.run([*command, "-o", path], input=source, text=True, check=True)
+        code = path.read_bytes()
+    cache.put(code, "kernel.co")
+    return code
 
 
 def _encodings(target: str, lines: list[str]) -> list[bytes]:

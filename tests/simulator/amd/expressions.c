@@ -2,6 +2,7 @@
 // One kernel gives each lane its own operands, so that LLVM chooses vector instructions, and one
 // gives them to a whole wave, so that it chooses scalar ones.
 
+// clang-format off
 typedef unsigned char u8;
 typedef signed char i8;
 typedef unsigned short u16;
@@ -15,6 +16,7 @@ typedef u16 U16x2 __attribute__((ext_vector_type(2)));
 typedef i16 I16x2 __attribute__((ext_vector_type(2)));
 typedef f16 F16x2 __attribute__((ext_vector_type(2)));
 typedef float F32x2 __attribute__((ext_vector_type(2)));
+typedef u32 U32x2 __attribute__((ext_vector_type(2)));
 typedef u32 U32x3 __attribute__((ext_vector_type(3)));
 typedef u32 U32x4 __attribute__((ext_vector_type(4)));
 
@@ -34,12 +36,41 @@ typedef struct {
 #define ABS __builtin_elementwise_abs
 #define INLINE __attribute__((always_inline)) static inline
 
-// Hides a value from the optimiser, so that each expression is compiled alone.
+// The 16-byte pieces of memory that a row may use, in each space.
+enum { kRoom = 34 };
+
+// HIDE keeps a value from the optimiser, so that each expression is compiled alone, and FORGET
+// does that for memory.
 #ifdef __AMDGCN__
+#define GLOBAL __attribute__((address_space(1)))
+#define SHARED __attribute__((address_space(3)))
+#define PRIVATE __attribute__((address_space(5)))
 #define HIDE(value) \
   if (uniform) asm volatile("" : "+s"(value)); else asm volatile("" : "+v"(value))
+#define HIDE_IN_VGPR(value) asm volatile("" : "+v"(value))
+#define FORGET(room) asm volatile("" : : "v"(room) : "memory")
+#define BALLOT(holds) (__builtin_amdgcn_ballot_w64(holds) >> thread % __builtin_amdgcn_wavefrontsize() & 1)
+#define BUFFER(room, bytes) __builtin_amdgcn_make_buffer_rsrc( \
+    (void*)(room), 0, bytes, __builtin_amdgcn_wavefrontsize() == 32 ? 0x31027000 : 0x27000)
+#define LOAD_WITHIN(room, bytes, at) __builtin_amdgcn_raw_buffer_load_b32(BUFFER(room, bytes), at, 0, 0)
+#define ADD_WITHIN(room, bytes, at, value) BufferAdd(value, BUFFER(room, bytes), at, 0, 0)
+#define IN_LANE_5(value) (__builtin_amdgcn_s_sleep(1), \
+    WriteLane(77, 5, value) + (thread % __builtin_amdgcn_wavefrontsize() == 5 ? (value) - 77 : 0))
+float BufferAdd(float, __amdgpu_buffer_rsrc_t, int, int, int) asm("llvm.amdgcn.raw.ptr.buffer.atomic.fadd.f32");
+u32 WriteLane(u32, u32, u32) asm("llvm.amdgcn.writelane.i32");
+static SHARED __attribute__((loader_uninitialized)) U32x4 shared_rooms[64][kRoom];
 #else
+#define GLOBAL
+#define SHARED
+#define PRIVATE
 #define HIDE(value)
+#define HIDE_IN_VGPR(value)
+#define FORGET(room)
+#define BALLOT(holds) (holds)
+#define LOAD_WITHIN(room, bytes, at) ((at) < (bytes) ? *(u32*)((char*)(room) + (at)) : 0)
+#define ADD_WITHIN(room, bytes, at, value) ((at) < (bytes) ? *(float*)((char*)(room) + (at)) += (value) : 0)
+#define IN_LANE_5(value) (value)
+static U32x4 shared_rooms[1][kRoom];
 #endif
 
 // The payload of a NaN, and the sign of a zero, may differ.
@@ -72,6 +103,43 @@ INLINE u32 Floats(F32x2 pair) { return Bits(pair.x) + 3 * Bits(pair.y); }
   WORD((type)(left) < (type)(right) ? c : b) WORD((type)(left) <= (type)(right) ? c : b) \
   WORD((type)(left) > (type)(right) ? c : b) WORD((type)(left) >= (type)(right) ? c : b) \
   WORD((type)(left) == (type)(right) ? c : 5) WORD((type)(left) != (type)(right) ? c : 5)
+// A branch and a ballot bring out the predicates that a selection would turn round.
+#define BRANCH(holds) WORD(({ u32 value = c; if (holds) { HIDE(b); value = b; } value; }))
+#define MORE_ORDERS(type, left, right) \
+  WORD(BALLOT((type)(left) <= (type)(right))) WORD(BALLOT((type)(left) >= (type)(right))) \
+  WORD(BALLOT((type)(left) < (type)(right))) WORD(BALLOT((type)(left) != (type)(right))) \
+  BRANCH((type)(left) < (type)(right)) BRANCH((type)(left) > (type)(right)) \
+  BRANCH((type)(left) <= (type)(right)) BRANCH((type)(left) >= (type)(right)) \
+  BRANCH((type)(left) == (type)(right)) BRANCH((type)(left) != (type)(right))
+#define AT(SPACE, type, offset) (*(SPACE type*)((SPACE char*)room + (offset)))
+#define MOVES(SPACE, start) { \
+    SPACE U32x4* room = (start); \
+    AT(SPACE, U32x4, 0) = AT(SPACE, U32x4, 16) = (U32x4){a, b, c, a ^ b}; FORGET(room); \
+    AT(SPACE, U32x2, 512) = AT(SPACE, U32x2, 8) = (U32x2){b, c + 1}; FORGET(room); \
+    AT(SPACE, u32, 260) = a; AT(SPACE, u32, 4) = c; FORGET(room); \
+    AT(SPACE, u32, 16) = AT(SPACE, U32x3, 0).x; AT(SPACE, u32, 28) = b; FORGET(room); \
+    AT(SPACE, u32, 32) = a; AT(SPACE, u32, 36) = b; AT(SPACE, u32, 40) = c; FORGET(room); \
+    AT(SPACE, u32, 44) = c; AT(SPACE, u16, 2) = b; AT(SPACE, u16, 12) = a >> 16; \
+    AT(SPACE, u8, 21) = c; AT(SPACE, u8, 26) = b >> 16; FORGET(room); \
+    WORD(({ const U32x4 all = AT(SPACE, U32x4, 0); all.x + 3 * all.y + 5 * all.z + 7 * all.w; })) \
+    FORGET(room); WORD(AT(SPACE, u32, 32) + 3 * AT(SPACE, u32, 36) + 5 * AT(SPACE, u32, 40)) \
+    FORGET(room); LONG(AT(SPACE, u64, 16) + AT(SPACE, u64, 40)) \
+    FORGET(room); LONG(AT(SPACE, u64, 0) + AT(SPACE, u64, 512)) \
+    FORGET(room); WORD(AT(SPACE, u32, 4) - AT(SPACE, u32, 260)) \
+    FORGET(room); WORD(AT(SPACE, u32, 4) - AT(SPACE, u32, 24)) \
+    FORGET(room); LONG(AT(SPACE, u64, 24)) FORGET(room); WORD(AT(SPACE, u32, 20)) \
+    FORGET(room); WORD(AT(SPACE, u8, 21) + AT(SPACE, i8, 3)) \
+    FORGET(room); WORD(AT(SPACE, u16, 2) + AT(SPACE, i16, 26)) \
+    FORGET(room); PAIR((U16x2){AT(SPACE, u16, 12), AT(SPACE, u16, 2)}) \
+    FORGET(room); PAIR((U16x2){AT(SPACE, u8, 26), AT(SPACE, u8, 1)}) }
+#define ATOMICS(SPACE, start) { \
+    SPACE U32x4* room = (start); \
+    WORD(__atomic_fetch_add(&AT(SPACE, u32, 0), a, 0)) WORD(__atomic_fetch_sub(&AT(SPACE, u32, 0), b, 0)) \
+    WORD(__atomic_fetch_or(&AT(SPACE, u32, 0), c, 0)) WORD(__atomic_fetch_and(&AT(SPACE, u32, 0), a, 0)) \
+    WORD(__atomic_fetch_xor(&AT(SPACE, u32, 0), b, 0)) WORD(__atomic_fetch_max(&AT(SPACE, u32, 0), c, 0)) \
+    WORD(__atomic_fetch_min(&AT(SPACE, i32, 0), a, 0)) WORD(__atomic_fetch_max(&AT(SPACE, i32, 0), b, 0)) \
+    WORD(__atomic_fetch_min(&AT(SPACE, u32, 0), c, 0)) \
+    WORD((__atomic_fetch_add(&AT(SPACE, u32, 0), a, 0), 0)) WORD(__atomic_load_n(&AT(SPACE, u32, 0), __ATOMIC_ACQUIRE)) }
 #define FLOAT_ORDERS(type, left, right) \
   ORDERS(type, left, right) \
   WORD(!(left < right)) WORD(!(left <= right)) WORD(!(left > right)) WORD(!(left >= right)) \
@@ -86,7 +154,8 @@ INLINE u32 Floats(F32x2 pair) { return Bits(pair.x) + 3 * Bits(pair.y); }
   KIND(MIN(MAX((type)one, (type)3), (type)60))
 
 // Writes each expression's value, and its line in this file. Returns how many there are.
-INLINE int Evaluate(const Operands* in, u32* restrict out, u16* restrict lines, int uniform) {
+INLINE int Evaluate(const Operands* in, u32* restrict out, u16* restrict lines, int uniform,
+                    u32 thread) {
   u32 a = in->a, b = in->b, c = in->c, xy = AS(u32, ((F16x2){in->x, in->y}));
   float f = in->f, g = in->g, h = in->h;
   int count = 0;
@@ -112,6 +181,12 @@ INLINE int Evaluate(const Operands* in, u32* restrict out, u16* restrict lines, 
   WORD((a >> 8 & 0xff) + (b >> 24) + (i8)(c >> 16))
   ORDERS(u32, a, b) ORDERS(i32, a, b) ORDERS(u64, p, q) ORDERS(i64, p, q)
   ORDERS(u16, s + u, t + u) ORDERS(i16, s + u, t + u)
+  MORE_ORDERS(u32, a, b) MORE_ORDERS(i32, a, b) MORE_ORDERS(u64, p, q) MORE_ORDERS(i64, p, q)
+  MORE_ORDERS(u16, s + u, t + u) MORE_ORDERS(i16, s + u, t + u) MORE_ORDERS(float, f, g)
+  MORE_ORDERS(u32, a, 3000) MORE_ORDERS(i32, a, 3000)
+  WORD(({ u32 own = a ^ b; HIDE(own); own += 3000; HIDE(own); own *= 700; HIDE(own); own |= 1u << 20; HIDE(own); own &= ~(1u << 9); HIDE(own); own; }))
+  WORD(({ u32 small = 3000, top = 1u << 31; HIDE(small); HIDE(top); small + top; }))
+  WORD(({ u64 narrow = (i16)a; HIDE(narrow); Folded(narrow); }))
   EXTREMES(WORD, u32, a, b, c) EXTREMES(WORD, i32, a, b, c)
   EXTREMES(SHORT, u16, s, t, u) EXTREMES(SHORT, i16, s, t, u)
 
@@ -125,6 +200,9 @@ INLINE int Evaluate(const Operands* in, u32* restrict out, u16* restrict lines, 
   SHORT(s + t) SHORT(s - t) SHORT((u32)s * t) SHORT((u32)s * t + u) SHORT(s << t % 16)
   SHORT(s >> t % 16) SHORT((i16)s >> t % 16) SHORT((u16)(s + t) >> 3) SHORT((i16)(s + t) >> 3)
   SHORT((u16)(s + t) << 3 | u) SHORT((s + t & u) ^ t) SHORT(a > b ? s + t : u)
+  WORD(({ u16 own = s; HIDE_IN_VGPR(own); own = (u16)(own >> 4); HIDE_IN_VGPR(own); own; }))
+  WORD(({ i16 own = s; HIDE_IN_VGPR(own); own = (i16)(own >> 4); HIDE_IN_VGPR(own); own; }))
+  WORD(({ u16 own = s & 3; HIDE_IN_VGPR(own); own != 0; }))
   WORD((u32)s * t + c) WORD((i16)s * (i16)t + c) SHORT(__builtin_elementwise_sub_sat(s, t))
   PAIR(AS(U16x2, a) + AS(U16x2, b).yx) PAIR(AS(U16x2, a) - AS(U16x2, b)) PAIR(AS(U16x2, a) - 8)
   PAIR(AS(U16x2, a) * AS(U16x2, b)) PAIR(AS(U16x2, a) * AS(U16x2, b) + AS(U16x2, c).xx)
@@ -133,7 +211,7 @@ INLINE int Evaluate(const Operands* in, u32* restrict out, u16* restrict lines, 
   PAIR(MIN(AS(I16x2, a), AS(I16x2, b))) PAIR(MAX(AS(I16x2, a), AS(I16x2, b)))
 
   FLOAT(f + g) FLOAT(f - g) FLOAT(f - 4) FLOAT(f * g) FLOAT(-ABS(f) * g) FLOAT(f / g)
-  FLOAT(FMA(f, g, h)) FLOAT(FMA(f, -g, h)) FLOAT(FMA(f, g, 0.3f)) FLOAT(FMA(f, 0.3f, g))
+  FLOAT(FMA(f, g, h)) FLOAT(FMA(f, -g, h)) FLOAT(FMA(f, g, 0.3f)) FLOAT(FMA(f, 0.7f, g))
   FLOAT(__builtin_sqrtf(f)) FLOAT(__builtin_truncf(f)) FLOAT(__builtin_floorf(f))
   FLOAT(__builtin_ceilf(f)) FLOAT(__builtin_rintf(f)) FLOAT(__builtin_copysignf(f, g))
   FLOAT(__builtin_ldexpf(f, (i8)a)) FLOAT(MIN(MAX(f * g, 0.0f), 1.0f))
@@ -154,6 +232,7 @@ INLINE int Evaluate(const Operands* in, u32* restrict out, u16* restrict lines, 
   HALF(FMA((f16)(i8)a, (f16)(b & 7), (f16)(i8)c))
   WORD(Halves(FMA((F16x2){(i8)a, (i8)b}, (F16x2){b & 7, 2}, (F16x2){3, (i8)c})))
   WORD(Halves((F16x2){FMA((float)x, 2.0f, (float)x), FMA((float)y, 4.0f, (float)y)}))
+  WORD(({ u32 own = AS(u32, ((F16x2){x, FMA((float)y, f, g)})); HIDE_IN_VGPR(own); Halves(AS(F16x2, own)); }))
   FLOAT_ORDERS(f16, x, y) EXTREMES(HALF, f16, x, y, -x)
 
   const Operands* other = in + (in->a & 1);
@@ -161,24 +240,31 @@ INLINE int Evaluate(const Operands* in, u32* restrict out, u16* restrict lines, 
   PAIR((I16x2){other->shorts[3], in->shorts[0]}) PAIR((I16x2){other->bytes[3], in->bytes[0]})
   WORD(other->words.x + other->words.y * other->words.z)
   WORD(({ u32 sum = 0; for (u32 i = 0; i < a % 7; ++i) sum = i & b ? sum * 3 + c : sum ^ b; sum; }))
+
+  U32x4 own_room[kRoom + 1];
+  MOVES(GLOBAL, (GLOBAL U32x4*)(out + 800)) ATOMICS(GLOBAL, (GLOBAL U32x4*)(out + 800))
+  for (int i = 0; i < 4; ++i) out[800 + i] = AS(u32, (float)(i8)(b >> 8 * i));
+  FORGET(out); WORD((ADD_WITHIN(out + 800, 8, a % 4 * 4, (float)(i8)c), 0))
+  FORGET(out); WORD(LOAD_WITHIN(out + 800, 12, b % 4 * 4)) WORD(IN_LANE_5(a))
+  MOVES(SHARED, shared_rooms[thread]) ATOMICS(SHARED, shared_rooms[thread])
+  MOVES(PRIVATE, (PRIVATE U32x4*)own_room + (a & 1))
   return count;
 }
 
 #ifdef __AMDGCN__
-#define GLOBAL __attribute__((address_space(1)))
 #define KERNEL __attribute__((amdgpu_kernel, visibility("protected"))) void
 
 KERNEL by_lane(GLOBAL const Operands* restrict in, GLOBAL u32* restrict out, u32 stride) {
   const u32 row = __builtin_amdgcn_workitem_id_x();
   u16 lines[1024];
-  Evaluate((const Operands*)in + row, (u32*)out + row * stride, lines, 0);
+  Evaluate((const Operands*)in + row, (u32*)out + row * stride, lines, 0, row);
 }
 
 KERNEL by_wave(GLOBAL const Operands* restrict in, GLOBAL u32* restrict out, u32 stride) {
   const u32 row = __builtin_amdgcn_workgroup_id_x();
   u16 lines[1024];
-  Evaluate((const Operands*)in + row, (u32*)out + row * stride, lines, 1);
+  Evaluate((const Operands*)in + row, (u32*)out + row * stride, lines, 1, 0);
 }
 #else
-int on_host(const Operands* in, u32* out, u16* lines) { return Evaluate(in, out, lines, 0); }
+int on_host(const Operands* in, u32* out, u16* lines) { return Evaluate(in, out, lines, 0, 0); }
 #endif

@@ -16,6 +16,7 @@ SOURCE = Path(__file__).with_name("expressions.c")
 FLAGS = ("-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-w")
 ROWS = 64
 STRIDE = 1024
+MOST_EXPRESSIONS = 800  # The rest of a row is memory for them to use.
 OPERANDS = np.dtype(
     [
         ("abc", "3u4"),
@@ -54,6 +55,7 @@ def _on_host() -> tuple[np.ndarray, np.ndarray]:
     for row in range(ROWS):
         arrays = _operands()[row:], values[row], lines
         count = function(*(ctypes.c_void_p(each.ctypes.data) for each in arrays))
+    assert count <= MOST_EXPRESSIONS
     return values[:, :count], lines[:count]
 
 

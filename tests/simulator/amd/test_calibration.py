@@ -17,6 +17,7 @@ from simulator.amd.lane_kernels import RowSums
 from simulator.amd_calibration import (
     AMD_CASES,
     CDNA,
+    CONVERTERS,
     NATIVE_FP8,
     OTHER_CASES,
     MatmulThroughLds,
@@ -56,16 +57,17 @@ def test_gives_the_exact_bits(hip, case):
 @pytest.mark.parametrize(
     ("target", "name"), [(target, name) for target, names in NATIVE_FP8.items() for name in names]
 )
-def test_fp8_conversions_match_pytorch(hip, target, name):
+@pytest.mark.parametrize("compiler", CONVERTERS)
+def test_fp8_conversions_match_pytorch(hip, target, name, compiler):
     gpu, dtype = hip(target), FP8_FORMATS[name]
     codes = torch.arange(256).to(torch.uint8).view(dtype)
-    wide = converted(gpu, target, codes, torch.float32)
+    wide = converted(gpu, target, compiler, codes, torch.float32)
     torch.testing.assert_close(wide, codes.float(), atol=0, rtol=0, equal_nan=True)
     exact = wide[wide.isfinite()].unique()
     ties = exact[1:] / 2 + exact[:-1] / 2
     values = torch.cat([exact, ties, ties * 1.001, ties * 0.999])
     values = torch.nn.functional.pad(values, (0, -len(values) % 256))
-    assert torch.equal(converted(gpu, target, values, dtype).float(), values.to(dtype).float())
+    assert torch.equal(converted(gpu, target, compiler, values, dtype).float(), values.to(dtype).float())
 
 
 SWAPPED_FACTORS = r"(v_(?:wmma|mfma)\w+ \S+) (\S+) (\S+)", r"\1 \3 \2"
@@ -86,6 +88,8 @@ MISREADINGS = [
     (attention("gfx950"), "ds_read_b64_tr_b16", "ds_read_b64", "wrong"),
     (attention("gfx950"), "v_permlane32_swap", "v_permlane16_swap", "wrong"),
     *((RowSums(target), "row_shr", "row_shl", "wrong") for target in ("gfx942", "gfx1100")),
+    (Expressions("gfx1151", "by_wave"), "s_cmp_lt_f32", "s_cmp_le_f32", "wrong"),
+    (Expressions("gfx1201", "by_lane"), "v_maxmin_num_f32", "v_minmax_num_f32", "wrong"),
     (RowSums("gfx942"), "row_bcast:31", "row_bcast:15", "wrong"),
     *((OrderedSum(128, x), "atomic_swap", "atomic_and", "deadlock") for x in ("gfx942", "gfx1201")),
 ]
