@@ -98,7 +98,9 @@ KERNEL widen(GLOBAL int* source, GLOBAL Four* result) {
 @functools.cache
 def _convert_by_clang(source: str, result: str, target: str) -> triton_kernels.Kernel:
     """Triton converts in software on RDNA 4."""
-    code = compiled(target, FP8_BY_CLANG.replace("FORMAT", "bf8" if "e5" in source + result else "fp8"))
+    code = compiled(
+        target, FP8_BY_CLANG.replace("FORMAT", "bf8" if "e5" in source + result else "fp8")
+    )
     return triton_kernels.Kernel(code, "narrow" if source == "fp32" else "widen", 64, 0, ())
 
 

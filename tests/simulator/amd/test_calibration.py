@@ -67,7 +67,9 @@ def test_fp8_conversions_match_pytorch(hip, target, name, compiler):
     ties = exact[1:] / 2 + exact[:-1] / 2
     values = torch.cat([exact, ties, ties * 1.001, ties * 0.999])
     values = torch.nn.functional.pad(values, (0, -len(values) % 256))
-    assert torch.equal(converted(gpu, target, compiler, values, dtype).float(), values.to(dtype).float())
+    assert torch.equal(
+        converted(gpu, target, compiler, values, dtype).float(), values.to(dtype).float()
+    )
 
 
 SWAPPED_FACTORS = r"(v_(?:wmma|mfma)\w+ \S+) (\S+) (\S+)", r"\1 \3 \2"
