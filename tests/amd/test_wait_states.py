@@ -93,7 +93,7 @@ def test_no_path_uses_a_transcendental_too_soon(tmp_path, problem):
     code = instructions_of(tmp_path, "gfx1100", problem)
     assert not list(early_uses_of_transcendentals(code))
     unguarded = {
-        at: ("s_nop", [], " 0", each[3]) if each[0] == "s_waitcnt_depctr" else each
+        at: ("s_nop", [set()], " 0", each[3]) if each[0] == "s_waitcnt_depctr" else each
         for at, each in code.items()
     }
     assert list(early_uses_of_transcendentals(unguarded))

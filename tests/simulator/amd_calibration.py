@@ -86,7 +86,8 @@ KERNEL narrow(GLOBAL Four* source, GLOBAL int* result) {
 KERNEL widen(GLOBAL int* source, GLOBAL Four* result) {
   const int x = source[AT];
   result[AT] = AT % 2 ? __builtin_shufflevector(__builtin_amdgcn_cvt_pk_f32_FORMAT(x, 0),
-                                                __builtin_amdgcn_cvt_pk_f32_FORMAT(x, 1), 0, 1, 2, 3)
+                                                __builtin_amdgcn_cvt_pk_f32_FORMAT(x, 1),
+                                                0, 1, 2, 3)
                       : (Four){__builtin_amdgcn_cvt_f32_FORMAT(x, 0),
                                __builtin_amdgcn_cvt_f32_FORMAT(x, 1),
                                __builtin_amdgcn_cvt_f32_FORMAT(x, 2),

@@ -66,8 +66,8 @@ TEST_F(HipTest, AnUnsupportedChipGetsTheListOfSupportedOnes) {
   const gpu::Driver& driver = gpu::Driver::Get(gpu::Vendor::kAmd, /*simulated=*/true);
   ASSERT_EQ(jitattn_sim_configure("gfx1030", 1), 0);
   EXPECT_THAT([&] { gpu::OpenHipGpu(driver, 0); },
-              testing::ThrowsMessage<Error>(
-                  testing::HasSubstr("is a gfx1030; jitattn needs gfx90a, gfx942, gfx950, gfx1100")));
+              testing::ThrowsMessage<Error>(testing::HasSubstr(
+                  "is a gfx1030; jitattn needs gfx90a, gfx942, gfx950, gfx1100")));
 }
 
 TEST_F(HipTest, AGridPastTheLimitOfOneLaunchIsCutIntoSeveral) {

@@ -64,21 +64,61 @@ READ = "v_xor_b32 v2, 128, v2; ds_load_b32 v1, v2; s_wait_dscnt 0"
 # A chip, lines with a fault, what repairs them in place of the "@", and the fault.
 FAULTS = [
     # RDNA counts stores apart from loads.
-    ("gfx1100", f"{LOAD}; {STORE}; s_waitcnt vmcnt(1); @; v_mov_b32 v3, v1", "s_waitcnt vmcnt(0)", "unfinished-load"),
-    ("gfx1201", f"{LOAD}; @; global_load_b32 v1, v2, s[8:9]; s_wait_loadcnt 0", "s_wait_loadcnt 0", "unfinished-load"),
-    ("gfx1201", "s_load_b32 s10, s[8:9], 0; s_wait_dscnt 0; @; v_mov_b32 v1, s10", "s_wait_kmcnt 0", "unfinished-load"),
+    (
+        "gfx1100",
+        f"{LOAD}; {STORE}; s_waitcnt vmcnt(1); @; v_mov_b32 v3, v1",
+        "s_waitcnt vmcnt(0)",
+        "unfinished-load",
+    ),
+    (
+        "gfx1201",
+        f"{LOAD}; @; global_load_b32 v1, v2, s[8:9]; s_wait_loadcnt 0",
+        "s_wait_loadcnt 0",
+        "unfinished-load",
+    ),
+    (
+        "gfx1201",
+        "s_load_b32 s10, s[8:9], 0; s_wait_dscnt 0; @; v_mov_b32 v1, s10",
+        "s_wait_kmcnt 0",
+        "unfinished-load",
+    ),
     ("gfx1201", f"{PRODUCT}; s_nop 7; @; {PRODUCT_OF_IT}", "v_nop", "wait-states"),
     ("gfx1100", f"{EXP}; {FIVE}; @; {USE}", "v_nop", "wait-states"),
     ("gfx1100", f"{EXP}; v_exp_f32 v3, v0; @; {USE}", "v_exp_f32 v4, v0", "wait-states"),
-    ("gfx1100", "v_cmpx_eq_u32 v0, v0; v_nop; @; v_permlanex16_b32 v1, v0, 0, 0", "v_mov_b32 v2, v0", "wait-states"),
-    ("gfx1201", "v_mov_b32 v2, s11; s_mov_b32 s10, 1; s_wait_alu 0xf1fd; @; s_mov_b32 s12, s10", "s_wait_alu 0xfffe", "wait-states"),
-    ("gfx1201", "v_mov_b32 v2, s10; v_readfirstlane_b32 s10, v0; s_wait_alu 0xfffc; @; v_mov_b32 v1, s10", "s_wait_alu 0xf1ff", "wait-states"),
+    (
+        "gfx1100",
+        "v_cmpx_eq_u32 v0, v0; v_nop; @; v_permlanex16_b32 v1, v0, 0, 0",
+        "v_mov_b32 v2, v0",
+        "wait-states",
+    ),
+    (
+        "gfx1201",
+        "v_mov_b32 v2, s11; s_mov_b32 s10, 1; s_wait_alu 0xf1fd; @; s_mov_b32 s12, s10",
+        "s_wait_alu 0xfffe",
+        "wait-states",
+    ),
+    (
+        "gfx1201",
+        "v_mov_b32 v2, s10; v_readfirstlane_b32 s10, v0; s_wait_alu 0xfffc; @; v_mov_b32 v1, s10",
+        "s_wait_alu 0xf1ff",
+        "wait-states",
+    ),
     # Only what is over before the signal is ordered.
-    ("gfx1201", f"{WRITE}; @; s_barrier_signal -1; s_wait_dscnt 0; s_barrier_wait -1; {READ}", "s_wait_dscnt 0", "race"),
+    (
+        "gfx1201",
+        f"{WRITE}; @; s_barrier_signal -1; s_wait_dscnt 0; s_barrier_wait -1; {READ}",
+        "s_wait_dscnt 0",
+        "race",
+    ),
     ("gfx1201", "@; s_barrier_wait -1", "s_barrier_signal -1", "deadlock"),
     ("gfx1201", "s_barrier_signal -1; @", "s_barrier_wait -1", "illegal-operand"),
-    ("gfx942", "v_mfma_f32_16x16x4_f32 v[8:11], v2, v3, 0; s_nop 8; @; v_mov_b32 v1, v8", "s_nop 0", "wait-states"),
-]  # fmt: skip
+    (
+        "gfx942",
+        "v_mfma_f32_16x16x4_f32 v[8:11], v2, v3, 0; s_nop 8; @; v_mov_b32 v1, v8",
+        "s_nop 0",
+        "wait-states",
+    ),
+]
 
 
 @pytest.mark.parametrize(("target", "lines", "repair", "fault"), FAULTS)
@@ -112,7 +152,9 @@ def test_a_polling_wave_lets_the_others_run(hip, seed):
         run(gpu, "gfx1100", lines)
 
 
-@pytest.mark.parametrize("target", ["gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1152", "gfx1153", "gfx1200"])  # fmt: skip
+@pytest.mark.parametrize(
+    "target", ["gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1152", "gfx1153", "gfx1200"]
+)
 def test_each_chip_of_a_family_takes_its_own_code(hip, target):
     assert run(hip(target), target, "v_mov_b32 v1, v0", waves=2) == list(range(64))
 

@@ -36,15 +36,10 @@ Addressing Scratch(const Operand& vector, const Operand& scalar, int64_t offset)
 // (section 9.4.1 of its guides).
 uint32_t RangeOf(uint32_t records, uint32_t flags, uint32_t scalar_offset, bool is_rdna) {
   if (!is_rdna) return records;
-  switch (flags >> 28) {
-    case 1:
-    case 2:
-      return records == 0 ? 0 : UINT32_MAX;
-    case 3:
-      return records - std::min(scalar_offset, records);
-    default:
-      throw Fault(FaultKind::kIllegalOperand, 0, "a raw buffer needs OOB_SELECT, and a type of 0");
-  }
+  const uint32_t check = flags >> 28;  // With the type above it.
+  if (check == 3) return records - std::min(scalar_offset, records);
+  if (check == 1 || check == 2) return records == 0 ? 0 : UINT32_MAX;
+  throw Fault(FaultKind::kIllegalOperand, 0, "a raw buffer needs OOB_SELECT, and a type of 0");
 }
 
 // A raw buffer checks each word's offset. A descriptor with no data format is unbound (section 9.6
