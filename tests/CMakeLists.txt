@@ -1,6 +1,8 @@
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.cc)
 add_executable(jitattn_unit_tests ${unit_tests})
 target_compile_definitions(jitattn_unit_tests PRIVATE JITATTN_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(unit/cpu_schedule_test.cc PROPERTIES
+  COMPILE_DEFINITIONS JITATTN_SUITES="${PROJECT_SOURCE_DIR}/suites")
 # Tests may reach into any layer. They are not worth optimising.
 target_include_directories(jitattn_unit_tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(jitattn_unit_tests PRIVATE -O0)

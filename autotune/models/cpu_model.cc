@@ -5,7 +5,7 @@
 #include <numeric>
 #include <set>
 
-#include "compiler/launch/attention_grid.h"
+#include "autotune/models/cpu_balance.h"
 #include "compiler/launch/matmul_grid.h"
 #include "compiler/targets/cpu/cpu_target.h"
 #include "compiler/targets/cpu/dot/dot_plan.h"
@@ -25,6 +25,10 @@ constexpr double kL3BytesPerCycle = 5;
 constexpr double kMemoryBytesPerCycle = 4;
 constexpr double kLaunchSeconds = 1e-7;
 constexpr int kPartsForACore = 4;
+
+double Seconds(const CpuSchedule& schedule) {
+  return kLaunchSeconds + schedule.ExpectedCycles() / kHertz;
+}
 
 // One step along the depth, of a microkernel whose left side is in L1.
 double StepCycles(int height, int width) {
@@ -216,11 +220,6 @@ std::vector<Blueprint> WithPairs(const std::vector<Blueprint>& plain, const CpuF
 
 }  // namespace
 
-int WorkersFor(int threads, int64_t blocks, double padded_flops) {
-  constexpr double kLeastFlopsEach = 2e5;
-  return std::clamp<double>(std::min<double>(blocks, padded_flops / kLeastFlopsEach), 1, threads);
-}
-
 std::vector<Blueprint> CpuModel::ForwardCandidates(const Attention& problem) const {
   std::vector<Blueprint> plain = WithPairs(UnitCandidates(), facts_, problem.product_dtype());
   if (problem.signature.backward) return WithRelays(plain);
@@ -307,10 +306,9 @@ std::vector<Blueprint> CpuModel::MatmulCandidates(const MatmulSignature& signatu
   return WithPairs(candidates, facts_, signature[kFactorA].dtype);
 }
 
-double CpuModel::MatmulEstimate(const Matmul& problem, const Blueprint& blueprint) const {
+CpuSchedule CpuModel::ScheduleOf(const Matmul& problem, const Blueprint& blueprint) const {
   const Partition& partition = problem.partition;
-  const MatmulGrid grid(problem, blueprint, facts_.threads);
-  const int parts = grid.split().parts;
+  const int parts = MatmulGrid(problem, blueprint, facts_.threads).split().parts;
   const int height = blueprint.warp_rows() / blueprint.lanes;
   // In vectors, along the queries or the columns.
   const double down = 1.0 * partition.Blocks(Dim::kM, blueprint.warp_rows()) * height;
@@ -321,13 +319,12 @@ double CpuModel::MatmulEstimate(const Matmul& problem, const Blueprint& blueprin
                            down * partition.Blocks(Dim::kN, blueprint.block_n);
   const double packing_b = 5 * across * partition.Blocks(Dim::kM, blueprint.block_q);
   const double sums = down * partition.Total(Dim::kN);
-  const double cycles =
-      problem.k() * (sums * step + packing_a + packing_b) + 10.0 * (2 * parts - 1) * sums;
-  const double blocks = std::max<double>(grid.items() * parts, 1);
-  return kLaunchSeconds +
-         cycles / blocks *
-             std::max(blocks / facts_.cores + 0.5 * (facts_.cores - 1) / facts_.cores, 1.0) /
-             kHertz;
+  const double cycles = problem.k() * (sums * step + packing_a + packing_b) + 10.0 * parts * sums;
+  return CpuSchedule::OfMatmul(facts_, problem, blueprint, cycles, 10.0 * (parts - 1) * sums);
+}
+
+double CpuModel::MatmulEstimate(const Matmul& problem, const Blueprint& blueprint) const {
+  return Seconds(ScheduleOf(problem, blueprint));
 }
 
 std::vector<Blueprint> CpuModel::UnitCandidates() const {
@@ -355,29 +352,44 @@ std::vector<Blueprint> CpuModel::UnitCandidates() const {
   return candidates;
 }
 
+CpuSchedule CpuModel::ScheduleOf(const Attention& problem, const Blueprint& blueprint) const {
+  const auto times = [&](double factor, const Attention& walked) {
+    return [factor, cost = BlockCost(facts_, walked, blueprint)](int64_t first, int64_t last) {
+      return factor * cost.Cycles(first, last);
+    };
+  };
+  if (!problem.signature.backward)
+    return CpuSchedule::OfForward(facts_, problem, blueprint, times(1, problem));
+  // dQ takes three products to the forward pass's two, and dK and dV take four or five.
+  const Attention transposed = Transposed(problem);
+  return CpuSchedule::OfBackward(
+      facts_, problem, blueprint, times(1.5, problem),
+      times(blueprint.fused != 0 && blueprint.relay == 0 ? 2 : 2.5, transposed));
+}
+
 double CpuModel::ForwardEstimate(const Attention& problem, const Blueprint& blueprint) const {
-  const Rows rows(problem, blueprint);
-  const BlockCost cost(facts_, problem, blueprint);
-  double head_cycles = 0;
-  double longest = 0;
-  rows.ForEachRun(blueprint.group_rows(), [&](int64_t first, int64_t last, double weight) {
-    const double cycles = cost.Cycles(first, last);
-    head_cycles += weight * cycles;
-    longest = std::max(longest, cycles);
-  });
-  const int parts = AttentionGrid(problem, blueprint, facts_.threads).split().parts;
-  const double blocks =
-      std::max(1.0 * rows.heads() * CeilDiv(rows.in_a_head(), blueprint.group_rows()) /
-                   blueprint.groups(),
-               1.0) *
-      parts;
-  const double joining =
-      parts > 1 ? 2.0 * parts * rows.in_a_head() * problem.signature.value_dim : 0;
-  const double total = rows.heads() * (head_cycles + joining);
-  // Threads take blocks as they come free, so the end is ragged by a part of a block.
-  const double ragged = 0.5 * total / blocks * (facts_.cores - 1) / facts_.cores;
-  return kLaunchSeconds +
-         std::max(total / facts_.cores + ragged, longest * blueprint.groups() / parts) / kHertz;
+  return Seconds(ScheduleOf(problem, blueprint));
+}
+
+double CpuModel::BackwardEstimate(const Attention& problem, const Blueprint& blueprint) const {
+  return Seconds(ScheduleOf(problem, blueprint));
+}
+
+std::vector<Blueprint> CpuModel::WithBetterFits(const Problem& problem,
+                                                std::vector<Blueprint> usual) const {
+  const auto balance = [&](const auto& each, bool may_split) {
+    return WithBalancedBlocks(
+        usual, may_split, [&](const Blueprint& blueprint) { return ScheduleOf(each, blueprint); });
+  };
+  return Match(
+      problem,
+      [&](const Attention& attention) {
+        return balance(WithListsAsSequences(attention), !attention.batch_invariant &&
+                                                            !attention.signature.backward &&
+                                                            !attention.signature.may_be_uneven());
+      },
+      [&](const Merge&) { return usual; }, [&](const Append&) { return usual; },
+      [&](const Matmul& matmul) { return balance(matmul, /*may_split=*/true); });
 }
 
 Peaks CpuModel::NominalPeaks() const {

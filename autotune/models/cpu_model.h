@@ -15,8 +15,7 @@ struct CpuFacts {
   int pair_gain = 0;            // The speed of bf16 dot instructions over f32's; zero without them.
 };
 
-// How many threads a launch uses: waking one must cost less than its share of the work.
-int WorkersFor(int threads, int64_t blocks, double padded_flops);
+class CpuSchedule;
 
 class CpuModel final : public Model {
  public:
@@ -26,9 +25,16 @@ class CpuModel final : public Model {
 
   double compile_seconds() const override { return 0.2; }
 
+  // The problem must outlive it.
+  CpuSchedule ScheduleOf(const Attention& problem, const Blueprint& blueprint) const;
+  CpuSchedule ScheduleOf(const Matmul& problem, const Blueprint& blueprint) const;
+
  private:
+  std::vector<Blueprint> WithBetterFits(const Problem& problem,
+                                        std::vector<Blueprint> usual) const override;
   std::vector<Blueprint> ForwardCandidates(const Attention& problem) const override;
   double ForwardEstimate(const Attention& problem, const Blueprint& blueprint) const override;
+  double BackwardEstimate(const Attention& problem, const Blueprint& blueprint) const override;
   double ForwardBound(const Attention& problem, const Blueprint& blueprint,
                       const Peaks& peaks) const override;
   Blueprint PlainBlueprint() const override {

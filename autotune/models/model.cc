@@ -49,6 +49,10 @@ double Peaks::SecondsToRead(double bytes) const {
 }
 
 std::vector<Blueprint> Model::Candidates(const Problem& problem) const {
+  return WithBetterFits(problem, UsualCandidates(problem));
+}
+
+std::vector<Blueprint> Model::UsualCandidates(const Problem& problem) const {
   return Match(
       problem,
       [&](const Attention& attention) {
@@ -86,8 +90,7 @@ double Model::Estimate(const Problem& problem, const Blueprint& blueprint) const
       [&](const Matmul& matmul) { return MatmulEstimate(matmul, blueprint); });
 }
 
-double Model::BackwardEstimate(const Attention& problem, const Blueprint& blueprint) const {
-  // dQ takes three products to the forward pass's two, and dK and dV take four or five.
+Attention Transposed(const Attention& problem) {
   Attention transposed{.signature = problem.signature,
                        .batch = problem.batch,
                        .heads = problem.kv_heads,
@@ -95,6 +98,12 @@ double Model::BackwardEstimate(const Attention& problem, const Blueprint& bluepr
                        .queries = problem.keys,
                        .keys = std::min(problem.queries * problem.group(), kMaxExtent)};
   transposed.keys *= VisiblePairs(problem) / std::max(VisiblePairs(transposed), 1.0);
+  return transposed;
+}
+
+double Model::BackwardEstimate(const Attention& problem, const Blueprint& blueprint) const {
+  // dQ takes three products to the forward pass's two, and dK and dV take four or five.
+  const Attention transposed = Transposed(problem);
   if (blueprint.relay != 0) {
     // Its f32 totals are cleared, added to and read.
     const double totals =

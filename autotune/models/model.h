@@ -60,8 +60,14 @@ class Model {
   virtual double compile_seconds() const = 0;
 
  private:
+  std::vector<Blueprint> UsualCandidates(const Problem& problem) const;
+  // Adds any that fit these sizes to the device's cores better.
+  virtual std::vector<Blueprint> WithBetterFits(const Problem& /*problem*/,
+                                                std::vector<Blueprint> usual) const {
+    return usual;
+  }
   std::vector<Blueprint> AttentionCandidates(const Attention& problem) const;
-  double BackwardEstimate(const Attention& problem, const Blueprint& blueprint) const;
+  virtual double BackwardEstimate(const Attention& problem, const Blueprint& blueprint) const;
 
   // A device models the forward pass and the matmul, and the other ops follow from those.
   virtual std::vector<Blueprint> ForwardCandidates(const Attention& problem) const = 0;
@@ -85,6 +91,9 @@ std::vector<Blueprint> Ranked(const Problem& problem, const Model& model, const 
 // Why `chosen` is of the routine that it is.
 std::string WhyRoutine(const Problem& problem, const Blueprint& chosen, const Model& model,
                        const Target& target);
+
+// The dense forward problem that is like the backward pass's walk for each block of keys.
+Attention Transposed(const Attention& problem);
 
 // Whether packing heads and splitting keys are worth a place among the candidates.
 inline bool HasFewQueries(const Attention& problem) {

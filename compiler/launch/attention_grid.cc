@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/launch/relay_section.h"
 #include "compiler/launch/scheduler.h"
+#include "compiler/launch/thread_deal.h"
 #include "support/integers.h"
 
 namespace jitattn {
@@ -19,6 +21,22 @@ int64_t LeastPartKeys(const AttentionSignature& signature, int rows, int partial
   const int times_as_much = reads_indices ? 80 : 40;
   const int overhead = std::min(rows, 16) * (partial_bytes + signature.RowBytes(Operand::kQ));
   return std::max(kLeastPartRows, times_as_much * overhead / signature.key_bytes());
+}
+
+// The count nearest to `usual`, fewer first, whose blocks keep nine tenths of a CPU's threads busy.
+int64_t PartsThatFit(int64_t items, int64_t keys, int block_k, int threads, int64_t usual,
+                     int64_t most) {
+  const auto fits = [&](int64_t parts) {
+    const int64_t part_keys = std::min(RoundUp(CeilDiv(keys, parts), block_k), keys);
+    return 1.0 * items * keys >= 0.9 * part_keys * RoundUp(items * parts, threads);
+  };
+  for (int64_t parts = usual; parts > 0; --parts) {
+    if (fits(parts)) return parts;
+  }
+  for (int64_t parts = usual + 1; parts <= most; ++parts) {
+    if (fits(parts)) return parts;
+  }
+  return std::max(usual, std::min(most, threads / items));
 }
 
 size_t Aligned(size_t bytes) { return RoundUp<size_t>(bytes, 64); }
@@ -62,6 +80,10 @@ AttentionGrid::AttentionGrid(const Attention& problem, const AttentionKernelArgs
       blueprint_(blueprint),
       cores_(cores),
       items_(ItemsOf<int64_t>(args, problem.signature, blueprint).count()),
+      query_slots_(ItemsOf<int64_t>(args, problem.signature, blueprint).slots),
+      key_slots_(problem.signature.backward
+                     ? ItemsOf<int64_t>(args, problem.signature, blueprint, true).slots
+                     : 0),
       statistics_bytes_(StatisticsBytes(problem, args)) {
   if (problem.has_map()) {
     const bool builds = args.tensors[Operand::kBlockMap].data == nullptr;
@@ -107,19 +129,26 @@ void AttentionGrid::ChooseSplit(const AttentionKernelArgs& args) {
   const int64_t rows = queries * (blueprint_.pack != 0 ? args.group.value : 1);
   split_.rows = std::min<int64_t>(rows, blueprint_.group_rows());
   const int64_t wanted = int64_t{blueprint_.split} * cores_;
-  const int64_t least = LeastPartKeys(signature, split_.rows, partial_bytes());
+  int64_t least = LeastPartKeys(signature, split_.rows, partial_bytes());
   const int64_t longest = signature.lists_keys() ? args.listed_keys
                           : signature.may_be_uneven() || problem_[Operand::kDiagonal]
                               ? args.keys - (problem_[Operand::kPrefixOut] ? args.prefix.keys : 0)
                               : VisibleKeys(problem_, 0, problem_.queries - 1).size();
   const int64_t to_fill = wanted / items_;
-  const int64_t parts =
-      std::min<int64_t>({signature.has_uneven_keys() && !signature.lists_keys()
-                             ? std::max<int64_t>(to_fill, kPartsForStragglers)
-                             : to_fill,
-                         kMostParts, longest / least,
-                         MostPartialRows() / (items_ * blueprint_.groups() * split_.rows)});
-  split_.parts = std::max<int64_t>(parts, 1);
+  const int64_t most = std::min<int64_t>(
+      {signature.has_uneven_keys() && !signature.lists_keys()
+           ? std::max<int64_t>(to_fill, kPartsForStragglers)
+           : to_fill,
+       kMostParts, MostPartialRows() / (items_ * blueprint_.groups() * split_.rows)});
+  split_.parts = std::max<int64_t>(std::min(most, longest / least), 1);
+  if (blueprint_.lanes > 1 && !signature.has_uneven_keys()) {
+    // An idle thread costs more than parts that are this much shorter.
+    constexpr int kShorter = 4;
+    const int threads = ThreadDeal::WorkersFor(cores_, kMaxExtent, PaddedFlops(blueprint_.lanes));
+    split_.parts = PartsThatFit(items_, longest, blueprint_.block_k, threads, split_.parts,
+                                std::min(most, kShorter * longest / least));
+    least = std::clamp(longest / split_.parts, least / kShorter, least);
+  }
   // When there are items enough, only the longest are worth splitting.
   const int64_t usual = signature.lists_keys() ? longest : problem_.keys;
   split_.least_keys = std::max(least, usual / split_.parts * std::min(items_, wanted) / wanted);
@@ -135,6 +164,22 @@ int AttentionGrid::Joiners(const LaunchShape& shape) const {
                              CeilDiv(tasks, blueprint_.warps));
 }
 
+double AttentionGrid::PaddedFlops(int lanes) const {
+  const AttentionSignature& signature = problem_.signature;
+  const int64_t keys = signature.lists_keys() ? problem_.listed_keys : problem_.keys;
+  return 2.0 * problem_.batch * problem_.heads * RoundUp(problem_.queries, lanes) * (keys + 8) *
+         (signature.head_dim + signature.value_dim);
+}
+
+BlockOrder AttentionGrid::OrderOf(bool transposed) const {
+  if (problem_.signature.IsRagged(transposed ? Operand::kK : Operand::kQ)) return {};
+  if (transposed) return {std::max<int64_t>(key_slots_, 1)};
+  // A head's blocks run from its last rows, which are the fewest but may see the most keys.
+  const bool sees_all = problem_.causal == Causal::kNone && problem_.window_right == kNoLimit &&
+                        problem_.modifiers == nullptr;
+  return {std::max<int64_t>(query_slots_, 1) * split_.parts, sees_all};
+}
+
 size_t AttentionGrid::workspace_bytes() const {
   const int64_t rows = items_ * split_.parts * blueprint_.groups() * split_.rows;
   return fixed_bytes() + (bias_ ? bias_->copies_bytes() : 0) +
@@ -148,9 +193,10 @@ size_t AttentionGrid::most_workspace_bytes() const {
 }
 
 void AttentionGrid::Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64_t blocks,
-                        double work) const {
+                        double work, const BlockOrder& order) const {
   if (blocks == 0) return;
   Launch& launch = plan.launches.emplace_back(args, blocks, work);
+  launch.order = order;
   size_t offset = 0;
   for (const auto& [field, bytes] :
        {std::pair{OffsetOfTensor(Operand::kBlockMap), map_bytes_},
@@ -192,17 +238,9 @@ void AttentionGrid::AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Har
 }
 
 void AttentionGrid::AddRelay(LaunchPlan& plan, AttentionKernelArgs args, double work) const {
-  // An item waits for the one before it in its head, so several heads' items start in between.
-  constexpr int64_t kLeastSection = 4;
   const auto of_keys = ItemsOf<int64_t>(args, problem_.signature, blueprint_, true);
-  const int64_t heads = of_keys.heads * of_keys.entries;
-  // Only an usher's items walk in an order that lets all of a head's run at once.
-  const int64_t wanted =
-      blueprint_.routine == RoutineId::kWgmma
-          ? std::max(kLeastSection,
-                     CeilDiv<int64_t>(2L * cores_, std::max<int64_t>(of_keys.slots, 1)))
-          : kLeastSection * cores_;
-  args.relay.section = CeilDiv(heads, std::max<int64_t>(heads / wanted, 1));
+  args.relay.section =
+      RelaySection(blueprint_, of_keys.heads * of_keys.entries, of_keys.slots, cores_);
   args.relay.chunks = (counters_bytes_ + totals_bytes_) / sizeof(float) / kRelayChunkWords;
   args.relay.clearers = std::min(args.relay.chunks, cores_);
   for (const auto& [phase, blocks] : {std::pair<Phase, int64_t>{Phase::kClear, args.relay.clearers},
@@ -257,7 +295,9 @@ void AttentionGrid::AddBackward(LaunchPlan& plan, AttentionKernelArgs args, doub
     args.bias = finds_d_bias
                     ? bias_->args()
                     : BiasArgs{.head_groups = phase == Phase::kKeys ? args.kv_heads : args.heads};
-    Add(plan, args, finds_d_bias ? bias_->blocks() : items, work);
+    const bool walks = !finds_d_bias && phase != Phase::kClear && phase != Phase::kStatistics;
+    Add(plan, args, finds_d_bias ? bias_->blocks() : items, work,
+        walks ? OrderOf(/*transposed=*/phase != Phase::kMain) : BlockOrder{});
   }
   if (!has_copies) return;
   args.phase = Phase::kSum;
@@ -271,16 +311,14 @@ void AttentionGrid::AddBackward(LaunchPlan& plan, AttentionKernelArgs args, doub
 LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchShape& shape,
                                const Hardware& hardware) const {
   const AttentionSignature& signature = problem_.signature;
-  const int64_t keys = signature.lists_keys() ? problem_.listed_keys : problem_.keys;
-  const double flops = 2.0 * problem_.batch * problem_.heads *
-                       RoundUp(problem_.queries, hardware.lanes) * (keys + 8) *
-                       (signature.head_dim + signature.value_dim);
+  const double flops = PaddedFlops(hardware.lanes);
   LaunchPlan plan;
   plan.workspace_bytes = workspace_bytes();
   if (shape.tensor_maps > 0) WriteTensorMaps(problem_, given, shape, *hardware.maps, plan);
   const auto add = [&](const AttentionKernelArgs& args, int64_t sharers, double work) {
-    if (items_ > 0)
-      Add(plan, args, Scheduler::Of(blueprint_).Blocks(items_, sharers, hardware), work);
+    if (items_ == 0) return;
+    Add(plan, args, Scheduler::Of(blueprint_).Blocks(items_, sharers, hardware), work,
+        args.split.joining != 0 ? BlockOrder{} : OrderOf(/*transposed=*/false));
   };
   if (plan.workspace_bytes == 0 && !signature.backward && given.phase == Phase::kMain) {
     add(given, 1, flops);
@@ -304,7 +342,7 @@ LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchSha
   add(args, split_.parts, flops);
   if (split_.parts == 1) return plan;
   args.split.joining = Joiners(shape);
-  add(args, args.split.joining, 4.0 * plan.workspace_bytes);
+  add(args, args.split.joining, JoiningFlops(plan.workspace_bytes));
   return plan;
 }
 

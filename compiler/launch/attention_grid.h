@@ -76,6 +76,10 @@ class AttentionGrid {
   size_t workspace_bytes() const;
   // Enough for these lengths, however a call with them is split.
   size_t most_workspace_bytes() const;
+  double PaddedFlops(int lanes) const;
+  int Joiners(const LaunchShape& shape) const;
+  // Of a launch that walks the keys for each block of queries, or if `transposed` the reverse.
+  BlockOrder OrderOf(bool transposed) const;
 
   LaunchPlan Plan(const AttentionKernelArgs& given, const LaunchShape& shape,
                   const Hardware& hardware) const;
@@ -84,12 +88,12 @@ class AttentionGrid {
   int partial_bytes() const;
   int64_t MostPartialRows() const;
   void ChooseSplit(const AttentionKernelArgs& args);
-  int Joiners(const LaunchShape& shape) const;
   size_t fixed_bytes() const {
     return map_bytes_ + key_ranges_bytes_ + row_spans_bytes_ + queue_bytes_ + statistics_bytes_ +
            counters_bytes_ + totals_bytes_;
   }
-  void Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64_t blocks, double work) const;
+  void Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64_t blocks, double work,
+           const BlockOrder& order = {}) const;
   void AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Hardware& hardware,
               double work) const;
   void AddRelay(LaunchPlan& plan, AttentionKernelArgs args, double work) const;
@@ -100,6 +104,8 @@ class AttentionGrid {
   const Blueprint& blueprint_;
   int cores_;
   int64_t items_;
+  int64_t query_slots_;
+  int64_t key_slots_;
   std::optional<BiasSums> bias_;
   // The parts of the workspace, in order. After them come d_bias's copies or the split's parts.
   size_t map_bytes_ = 0;  // Unless the call brings its own.

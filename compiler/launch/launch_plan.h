@@ -39,6 +39,17 @@ struct Hardware {
   const TensorMapWriter* maps = nullptr;
 };
 
+// A launch's blocks may come in runs, along each of which their work falls or rises.
+struct BlockOrder {
+  int64_t run = 1;
+  bool rises = false;
+
+  bool operator==(const BlockOrder&) const = default;
+};
+
+// The work of a launch that joins a split's parts.
+inline double JoiningFlops(size_t bytes) { return 4.0 * bytes; }
+
 class Launch {
  public:
   // `work` is a rough count of flops, by which a CPU decides how many threads to wake.
@@ -61,6 +72,7 @@ class Launch {
 
   int64_t blocks;
   double flops;
+  BlockOrder order;
 
  private:
   absl::InlinedVector<std::pair<uint32_t, size_t>, 5> pointers_;

@@ -107,7 +107,7 @@ LaunchPlan MatmulGrid::Plan(const Submatrices& submatrices, const LaunchShape& s
   };
   add(split_.parts, problem_.Flops());
   args.split.joining = 1;
-  if (split_.parts > 1) add(1, 4.0 * partials_bytes());
+  if (split_.parts > 1) add(1, JoiningFlops(partials_bytes()));
   return plan;
 }
 

@@ -47,13 +47,26 @@ Int MatmulItems(const PerDim<Int>& blocks) {
   return blocks[Dim::kM] * blocks[Dim::kN];
 }
 
+// An item's row and column, in blocks. Items run down a band of rows before they move across, so
+// that neighbours share both factors in cache.
+template <typename Int>
+std::pair<Int, Int> PlaceOfMatmulItem(const PerDim<Int>& blocks, const Int& item, auto smaller) {
+  const Int band = 8;
+  const Int in_a_band = smaller(blocks[Dim::kM], band) * blocks[Dim::kN];
+  const Int top = item / in_a_band * band;
+  const Int height = smaller(blocks[Dim::kM] - top, band);
+  return {top + item % in_a_band % height, item % in_a_band / height};
+}
+
 class MatmulGrid {
  public:
   // The problem must outlive it.
   MatmulGrid(const Matmul& problem, const Blueprint& blueprint, int cores);
 
   int64_t items() const { return MatmulItems(blocks_); }
+  const PerDim<int64_t>& blocks() const { return blocks_; }
   const SplitArgs& split() const { return split_; }
+  size_t partials_bytes() const;
   size_t workspace_bytes(bool with_maps = false) const;
   size_t most_workspace_bytes() const { return workspace_bytes(/*with_maps=*/true); }
 
@@ -61,7 +74,6 @@ class MatmulGrid {
                   const Hardware& hardware) const;
 
  private:
-  size_t partials_bytes() const;
   std::vector<char> Directory(const Submatrices& submatrices, const LaunchShape& shape,
                               const Hardware& hardware, MatmulKernelArgs& args) const;
 

@@ -18,19 +18,14 @@ using tile::Matrix;
 using tile::Range;
 using tile::Stream;
 
-// Blocks run down a band of this many before they move across, so that neighbours cutout both
-// factors in cache.
-constexpr int kBand = 8;
-
 class OutputBlock {
  public:
   OutputBlock(const Directory& directory, const Blueprint& blueprint, const Expr& item)
       : directory_(directory), blueprint_(blueprint), item_(item) {
-    const Expr in_a_band = Min(directory.blocks[Dim::kM], kBand) * directory.blocks[Dim::kN];
-    const Expr top = item / in_a_band * kBand;
-    const Expr height = Min(directory.blocks[Dim::kM] - top, kBand);
-    rows_ = Locate(Dim::kM, top + item % in_a_band % height, blueprint.block_q);
-    columns_ = Locate(Dim::kN, item % in_a_band / height, blueprint.block_n);
+    const auto [row, column] = PlaceOfMatmulItem(
+        directory.blocks, item, [](const Expr& a, const Expr& b) { return Min(a, b); });
+    rows_ = Locate(Dim::kM, row, blueprint.block_q);
+    columns_ = Locate(Dim::kN, column, blueprint.block_n);
   }
 
   Expr BusyWarps() const {

@@ -23,17 +23,19 @@ struct Job {
     const KnownFloatState known;
     Job& job = *static_cast<Job*>(self);
     char* scratch = job.scratch + worker * job.scratch_stride;
-    for (int64_t first = 0; (first = job.next.fetch_add(job.batch)) < job.blocks;) {
-      const int64_t end = std::min(first + job.batch, job.blocks);
-      for (int64_t block = first; block < end; ++block) job.entry(job.args, block, scratch);
-      if (job.stoppable && Interruptible::Stopping()) job.next = job.blocks;
+    const int64_t blocks = job.deal.blocks();
+    const int64_t batch = job.deal.batch();
+    for (int64_t first = 0; (first = job.next.fetch_add(batch)) < blocks;) {
+      const int64_t end = std::min(first + batch, blocks);
+      for (int64_t ticket = first; ticket < end; ++ticket)
+        job.entry(job.args, job.deal.BlockOf(ticket), scratch);
+      if (job.stoppable && Interruptible::Stopping()) job.next = blocks;
     }
   }
 
   Loader::Entry entry;
   const void* args;
-  int64_t blocks;
-  int64_t batch;  // Blocks taken at a time.
+  ThreadDeal deal;
   char* scratch;
   size_t scratch_stride;
   bool stoppable;
@@ -60,7 +62,7 @@ class CpuKernel final : public Kernel {
     LaunchPlan plan = PlanLaunches(problem, args, blueprint_, shape_,
                                    {.cores = facts.threads, .lanes = facts.lanes});
     const auto workers_for = [&](const jitattn::Launch& launch) {
-      return WorkersFor(facts.threads, launch.blocks, launch.flops);
+      return ThreadDeal::WorkersFor(facts.threads, launch.blocks, launch.flops);
     };
     int workers = 1;
     for (const auto& launch : plan.launches) workers = std::max(workers, workers_for(launch));
@@ -70,8 +72,9 @@ class CpuKernel final : public Kernel {
     const auto start = reinterpret_cast<uintptr_t>(own ? own.get() : given);
     char* scratch = reinterpret_cast<char*>(RoundUp(start, kAlignment));
     for (auto& launch : plan.launches) {
-      device_.RunBlocks(code_.entry, launch.Arguments(scratch + workers * stride_), launch.blocks,
-                        workers_for(launch), scratch, stride_, queue);
+      device_.RunBlocks(code_.entry, launch.Arguments(scratch + workers * stride_),
+                        {workers_for(launch), launch.blocks, launch.order}, scratch, stride_,
+                        queue);
     }
   }
 
@@ -162,11 +165,10 @@ std::unique_ptr<Kernel> CpuDevice::Load(const KernelImage& image) {
   return std::make_unique<CpuKernel>(*this, image);
 }
 
-void CpuDevice::RunBlocks(Loader::Entry entry, const void* args, int64_t blocks, int workers,
+void CpuDevice::RunBlocks(Loader::Entry entry, const void* args, const ThreadDeal& deal,
                           char* scratch, size_t scratch_stride, const Queue& queue) {
-  // Neighbouring blocks share K and V, but the last batch must be a small part of the whole.
-  const int64_t batch = std::max<int64_t>(blocks / (workers * 64), 1);
-  Job job{entry, args, blocks, batch, scratch, scratch_stride, queue.stoppable};
+  const int workers = deal.workers();
+  Job job{entry, args, deal, scratch, scratch_stride, queue.stoppable};
   if (workers == 1) {
     Job::Drain(&job, 0);
   } else if (callbacks_.parallel_for != nullptr) {

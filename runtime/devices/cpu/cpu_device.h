@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "autotune/models/cpu_model.h"
+#include "compiler/launch/thread_deal.h"
 #include "compiler/targets/cpu/cpu_target.h"
 #include "runtime/devices/cpu/loader.h"
 #include "runtime/devices/cpu/thread_pool.h"
@@ -33,8 +34,8 @@ class CpuDevice final : public Device {
   DeviceMemory Allocate(size_t bytes);
   DeviceMemory Workspace(size_t bytes, void* stream) override;
 
-  // Runs blocks 0 to `blocks` - 1 on up to `workers` threads, each with its own slice of scratch.
-  void RunBlocks(Loader::Entry entry, const void* args, int64_t blocks, int workers, char* scratch,
+  // Each worker has its own slice of scratch.
+  void RunBlocks(Loader::Entry entry, const void* args, const ThreadDeal& deal, char* scratch,
                  size_t scratch_stride, const Queue& queue);
 
  private:

@@ -62,7 +62,7 @@ class Prober {
     const DeviceMemory memory = device_.Allocate(workers * stride);
     std::memset(memory.get(), 0, workers * stride);
     const double best = BestSeconds(seconds, [&] {
-      device_.RunBlocks(code.entry, &args, workers, workers, static_cast<char*>(memory.get()),
+      device_.RunBlocks(code.entry, &args, {workers, workers}, static_cast<char*>(memory.get()),
                         stride, {.timed = true});
     });
     return 1.0 * workers * args.passes * steps * kChains * lanes_ / best;
@@ -75,7 +75,7 @@ class Prober {
     return BestSeconds(1e-3,
                        [&] {
                          for (int i = 0; i < kLaunches; ++i) {
-                           device_.RunBlocks(code.entry, &nothing, 1, 1,
+                           device_.RunBlocks(code.entry, &nothing, {1, 1},
                                              static_cast<char*>(memory.get()), 0, {.timed = true});
                          }
                        }) /

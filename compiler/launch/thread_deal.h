@@ -1,0 +1,49 @@
+// How a CPU's threads share a launch. The device deals by it, and the cost model replays it.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "compiler/launch/launch_plan.h"
+#include "support/integers.h"
+
+namespace jitattn {
+
+// A thread that comes free draws the next `batch` tickets, and runs the block that each names.
+class ThreadDeal {
+ public:
+  ThreadDeal(int workers, int64_t blocks, const BlockOrder& order = {})
+      : workers_(workers),
+        blocks_(blocks),
+        order_(order),
+        // Enough that the longest of them is no more than a thread's share.
+        last_runs_(std::min(CeilDiv<int64_t>(2L * workers, order.run), blocks / order.run)) {}
+
+  // Waking a thread must cost less than its share of the work.
+  static int WorkersFor(int threads, int64_t blocks, double padded_flops) {
+    constexpr double kLeastFlopsEach = 2e5;
+    return std::clamp<double>(std::min<double>(blocks, padded_flops / kLeastFlopsEach), 1, threads);
+  }
+
+  int workers() const { return workers_; }
+  int64_t blocks() const { return blocks_; }
+  // Neighbouring blocks share their inputs, but the last batch must be a small part of the whole.
+  int64_t batch() const { return std::max<int64_t>(blocks_ / (workers_ * 64L), 1); }
+
+  // Blocks go in order, but the last few runs are merged, so that their shortest come at the end.
+  int64_t BlockOf(int64_t ticket) const {
+    const int64_t first = blocks_ - last_runs_ * order_.run;
+    if (ticket < first || workers_ == 1) return ticket;
+    const int64_t rank = (ticket - first) / last_runs_;
+    return first + (ticket - first) % last_runs_ * order_.run +
+           (order_.rises ? order_.run - 1 - rank : rank);
+  }
+
+ private:
+  int workers_;
+  int64_t blocks_;
+  BlockOrder order_;
+  int64_t last_runs_;
+};
+
+}  // namespace jitattn
