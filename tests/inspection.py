@@ -1,4 +1,5 @@
 import ctypes
+import functools
 import json
 import os
 import subprocess
@@ -28,6 +29,23 @@ def resources(target, problem, blueprint=None):
 
 def explain(target, problem):
     return json.loads(command("explain", problem, "--target", target, "--json"))
+
+
+@functools.cache
+def _suite_candidates(target):
+    problems = json.loads(command("check", "--suite=all", "--list", "--json"))
+    return {each: explain(target, f"--problem={each}")["candidates"] for each in problems}
+
+
+def suite_kernels(target, most=1):
+    """A problem and a blueprint for each distinct kernel among the suites' first candidates."""
+    sizes = {"b", "h", "hkv", "sq", "sk", "m", "n", "k"}  # These are launch arguments.
+    kernels = {}
+    for problem, candidates in _suite_candidates(target).items():
+        fields = [field for field in problem.split(",") if field.split("=")[0] not in sizes]
+        for each in candidates[:most]:
+            kernels[each["blueprint"], *fields] = problem, each["blueprint"]
+    return list(kernels.values())
 
 
 def last_counters():

@@ -2,7 +2,7 @@
 
 #include "compiler/operations.h"
 
-#include "compiler/targets/amd/matrix/matrix_plan.h"
+#include "compiler/targets/amd/matrix/multiplier.h"
 #include "support/integers.h"
 
 namespace jitattn {
@@ -28,8 +28,8 @@ constexpr auto kSlicedShapes = std::to_array<Shape>({{16, 32, 8, 4},
                                                      {16, 16, 8, 2},
                                                      {16, 16, 8, 4},
                                                      {16, 16, 4, 2},
-                                                     {16, 16, 4, 4},
-                                                     {16, 16, 8, 8}});
+                                                     {16, 16, 8, 8},
+                                                     {16, 16, 4, 4}});
 
 // As many as arithmetic can name. The rest are AGPRs.
 constexpr int kVectorRegisters = 256;
@@ -93,8 +93,11 @@ std::vector<Blueprint> AmdModel::MatrixCandidates(const AttentionSignature& sign
   std::erase_if(shapes, [&](const Shape& shape) {
     return shape.rows > 16 && (shape.square == 32) != has_large_squares;
   });
-  if (plan.registers > kVectorRegisters * 3 / 4)
-    std::ranges::copy(kSlicedShapes, std::back_inserter(shapes));
+  if (plan.registers > kVectorRegisters * 3 / 4) {
+    std::ranges::copy_if(kSlicedShapes, std::back_inserter(shapes), [&](const Shape& shape) {
+      return !plan.in_f32() || shape.slices <= amd::kChains;
+    });
+  }
 
   std::vector<Blueprint> candidates;
   for (const Shape& shape : shapes) {
@@ -104,8 +107,11 @@ std::vector<Blueprint> AmdModel::MatrixCandidates(const AttentionSignature& sign
       if (signature.backward) AddFits(signature, blueprint, candidates);
       blueprint.fused = 0;
       AddFits(signature, blueprint, candidates);
-      // A relay adds to memory once for each block of keys, so those must be long.
-      if (!signature.backward || blueprint.block_q < 64 || block_k > 64) continue;
+      // A relay adds to memory once for each block of keys, so those must be long. With a bias, the
+      // same candidates must serve with and without its gradient.
+      if (!signature.backward || signature.operands[Operand::kBias] || blueprint.block_q < 64 ||
+          block_k > 64)
+        continue;
       blueprint.fused = blueprint.relay = 1;
       AddFits(signature, blueprint, candidates);
     }

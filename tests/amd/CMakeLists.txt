@@ -1,4 +1,7 @@
-jitattn_test(amd COMMAND ${pytest} tests/amd ENVIRONMENT JITATTN_SIMULATE=gfx942 ${triton})
+jitattn_test(amd COMMAND ${pytest} tests/amd tests/suites/test_amd_kernels.py
+  ENVIRONMENT JITATTN_SIMULATE=gfx942 ${triton})
+jitattn_test(matrix_cores_gfx950 COMMAND ${pytest} tests/amd/test_matrix_cores.py
+  ENVIRONMENT JITATTN_SIMULATE=gfx950)
 # The chips share out the cases.
 set(chips gfx942 gfx950 gfx1100 gfx1201)
 set(shares 1/3 2/3 3/3 1/3)

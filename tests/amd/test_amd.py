@@ -7,7 +7,9 @@ import re
 import subprocess
 
 import pytest
+import simulator  # noqa: F401  It puts the benchmarks on the path.
 import torch
+from benchmarks.main_loop import Listing, Work, disassembly
 from inspection import HEAD_DIMS, command, explain, large, last_counters, resources
 from reference import check, random_qkv
 from simulator.amd_calibration import calibrated_opcodes
@@ -49,6 +51,26 @@ def test_chosen_backward_kernel_has_no_spills(d, causal):
     assert used["loop_matrix_instructions"] > 0
 
 
+# The best of Triton's, as `./dev bench triton_race` counts them.
+@pytest.mark.parametrize(
+    ("dtype", "d", "cycles"),
+    [("f16", 64, 37.81), ("f16", 128, 46.12), ("e4m3fnuz", 64, 36.75), ("e4m3fnuz", 128, 40.56)],
+)
+def test_chosen_kernel_issues_no_more_than_tritons_best_on_its_usual_path(dtype, d, cycles):
+    problem = f"{large(d, 0, dtype)},out_dtype=f16"
+    binary = subprocess.check_output(
+        ["jitattn", "dump", problem, "--target=gfx942", "--stage=binary"]
+    )
+    blueprint = explain("gfx942", problem)["blueprint"]
+    work = Work.forward(d, d).under(blueprint, 2 if dtype == "f16" else 1)
+    turn = Listing(disassembly(binary, amd=True)).main_turn(work)
+    assert 4 * turn.slots <= cycles
+    # The compiler finds that path by itself, and with no knowledge of the work.
+    used = resources("gfx942", problem)
+    assert used["usual_instructions"] == len(turn.instructions) < used["loop_instructions"]
+    assert used["usual_v_exp_f32"] == turn.scores < used["loop_v_exp_f32"]
+
+
 @pytest.mark.parametrize("target", FP8)
 def test_every_matrix_and_fp8_opcode_is_calibrated(target):
     fp8 = FP8[target]
@@ -63,6 +85,8 @@ def test_every_matrix_and_fp8_opcode_is_calibrated(target):
             f"--blueprint=routine=mfma,bq={4 * tile},bk=64,warps=4,stages=1,tile={tile},waves=2",
         )
         emitted |= set(re.findall(r"\t(v_mfma\w+|v_cvt\w+[bf][fp]8\w*?)(?:_e32|_sdwa)? ", text))
+    text = command("dump", "--problem=sq=64,d=32,dtype=f32", f"--target={target}")
+    emitted |= set(re.findall(r"\t(v_mfma\w+) ", text))
     assert len(emitted) >= (14 if fp8 else 4)
     assert emitted <= calibrated_opcodes(target)
 
@@ -102,8 +126,12 @@ def test_rows_too_far_apart_or_overlapping_take_64_bit_addresses():
 
 
 def test_explain_says_which_routine_and_why():
-    for dtype, routine, why in [("f16", "mfma", "most capable"), ("f32", "unit", "no f32")]:
-        report = explain("gfx942", f"--problem=h=32,sq=2048,d=128,dtype={dtype}")
+    for head, routine, why in [
+        ("d=128,dtype=f16", "mfma", "most capable"),
+        ("d=128,dtype=f32", "mfma", "most capable"),
+        ("d=576,dtype=f32", "unit", "bytes of shared memory"),
+    ]:
+        report = explain("gfx942", f"--problem=h=32,sq=2048,{head}")
         assert (report["routine"], report["device"]) == (routine, "MI300X (not present)")
         assert why in report["routine_reason"]
         for each in report["candidates"]:

@@ -55,6 +55,16 @@ def test_a_relay_finds_dq(dtype, d, dv, blueprint):
     check_gradients(d_out, q, k, v, window=(60, 5), choose=lambda _: blueprint)
 
 
+def test_slices_add_a_biass_gradient_once():
+    q, k, v = random_qkv(1, 2, 40, 50, 128, "bf16")
+    d_out = random_qkv(1, 2, 40, 1, 128, "bf16", seed=1)[0]
+    bias = torch.randn(1, 1, 40, 50, generator=torch.Generator().manual_seed(0))
+    blueprint = mfma(32, 32, 4, stages=1, slices=2, fused=1)
+    check_gradients(
+        d_out, q, k, v, bias=bias, grads=("bias",), causal=True, choose=lambda _: blueprint
+    )
+
+
 def test_f32_has_the_same_scores_in_any_slices_so_one_key_has_no_gradient():
     q, k, v = random_qkv(1, 1, 20, 1, 200)
     d_out = random_qkv(1, 1, 20, 1, 200, seed=1)[0]

@@ -1,11 +1,12 @@
 """Wait states, in the code objects that are loaded: on every path, and on those that run."""
 
 import itertools
+import os
 import re
 import subprocess
 
 import pytest
-from inspection import command
+from inspection import command, suite_kernels
 
 CHIPS = ["gfx90a", "gfx942", "gfx950"]
 DECODE = "b=32,h=32,hkv=8,sq=1,sk=8192,d=128,dtype=f16"
@@ -16,14 +17,18 @@ PROBLEMS = [
     "b=4,h=16,sq=4096,d=64,dtype=f16,causal=1",
     "b=4,h=16,sq=4096,d=64,dtype=e4m3,mask=1",
     "op=backward,b=4,h=16,sq=4096,d=32,dtype=bf16,causal=1",
+    "b=4,h=16,sq=4096,d=32,dtype=f32,causal=1",
+    "b=32,h=128,hkv=1,sq=1,sk=8192,d=576,dv=512,v_in_k=1,v_layout=rows,dtype=bf16",
     "op=matmul,m=512,n=512,k=512,dtype=f16",
 ]
 
 
-def instructions_of(tmp_path, chip, problem):
+def instructions_of(tmp_path, chip, problem, *more):
     """{address: (opcode, each operand's registers, the operands' text, the next address)}"""
     binary = tmp_path / "kernel.co"
-    command("dump", f"--problem={problem}", f"--target={chip}", "--stage=binary", "-o", binary)
+    command(
+        "dump", f"--problem={problem}", f"--target={chip}", "--stage=binary", "-o", binary, *more
+    )
     listing = subprocess.check_output(["llvm-objdump", "-d", binary], text=True)
     code = {}
     for opcode, text, at, words in re.findall(r"\t(\w+)(.*?)// (\w+):((?: \w{8})+)", listing):
@@ -53,7 +58,8 @@ def early_uses_of_products(chip, code):
         if not product.startswith("v_mfma"):
             continue
         passes = (8 if "32x32" in product else 4) * (1 + (chip == "gfx90a" or "f8f6f4" in product))
-        paths = [(after, passes + (4 if chip == "gfx950" else 3))]
+        needed = 8 + 2 if product.endswith("f32") else passes + (4 if chip == "gfx950" else 3)
+        paths = [(after, needed)]
         while paths:
             at, left = paths.pop()
             opcode, operands, text, _ = code[at]
@@ -69,6 +75,17 @@ def test_no_path_uses_a_product_too_soon(tmp_path, chip, problem):
     code = instructions_of(tmp_path, chip, problem)
     assert any(opcode.startswith("v_mfma") for opcode, *_ in code.values())
     assert not list(early_uses_of_products(chip, code))
+
+
+@pytest.mark.parametrize("chip", CHIPS[1:])
+def test_nor_in_the_candidates_of_the_suites(tmp_path, chip):
+    """A sample of them, or all with JITATTN_TEST_CANDIDATES=all."""
+    step = 1 if os.environ.get("JITATTN_TEST_CANDIDATES") == "all" else 37
+    kernels = [each for each in suite_kernels(chip, most=None) if "=mfma" in each[1]]
+    assert len(kernels) > 100
+    for problem, blueprint in kernels[::step]:
+        code = instructions_of(tmp_path, chip, problem, f"--blueprint={blueprint}")
+        assert not list(early_uses_of_products(chip, code)), (problem, blueprint)
 
 
 def early_uses_of_transcendentals(code):

@@ -183,7 +183,7 @@ for _ in range(2):
     ("target", "expected"),
     [
         ("sm_86", []),
-        ("gfx942", [("d=576", "mfma is illegal"), ("op=matmul", "mfma is illegal")]),
+        ("gfx942", [("d=576", "mfma is illegal")]),
     ],
 )
 def test_a_gpu_warns_once_for_each_kind_of_call_on_unit(target, expected):

@@ -1,12 +1,9 @@
 """No problem that matters runs on the fallback routine of an AMD chip, or spills."""
 
-import json
-
 import pytest
-from inspection import command, explain, resources
+from inspection import resources, suite_kernels
 
 CHIPS = ["gfx942", "gfx950", "gfx1100", "gfx1201"]
-SIZES = {"b", "h", "hkv", "sq", "sk", "m", "n", "k"}
 LATENT = "b=32,hkv=1,sq=1,sk=8192,d=576,dv=512,v_in_k=1,v_layout=rows,dtype=bf16"
 TRAINING = "op=backward,b=4,h=16,sq=4096"
 OTHERS = [
@@ -33,12 +30,7 @@ def assert_is_on_matrix_cores_with_no_spills(chip, problem):
 
 @pytest.mark.parametrize("chip", CHIPS)
 def test_the_suites(chip):
-    kernels = {}
-    for problem in json.loads(command("check", "--suite=all", "--list", "--json")):
-        # Sizes are launch arguments, so problems that differ only in those share a kernel.
-        fields = [x for x in problem.split(",") if x.split("=")[0] not in SIZES]
-        kernels[explain(chip, f"--problem={problem}")["blueprint"], *fields] = problem
-    for problem in kernels.values():
+    for problem, _ in suite_kernels(chip):
         assert_is_on_matrix_cores_with_no_spills(chip, problem)
 
 
