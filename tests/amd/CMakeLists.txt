@@ -2,6 +2,10 @@ jitattn_test(amd COMMAND ${pytest} tests/amd tests/suites/test_amd_kernels.py
   ENVIRONMENT JITATTN_SIMULATE=gfx942 ${triton})
 jitattn_test(matrix_cores_gfx950 COMMAND ${pytest} tests/amd/test_matrix_cores.py
   ENVIRONMENT JITATTN_SIMULATE=gfx950)
+foreach(chip gfx1100 gfx1201)
+  jitattn_test(wmma_${chip} COMMAND ${pytest} tests/amd/test_wmma.py
+    ENVIRONMENT JITATTN_SIMULATE=${chip})
+endforeach()
 # The chips share out the cases.
 set(chips gfx942 gfx950 gfx1100 gfx1201)
 set(shares 1/3 2/3 3/3 1/3)

@@ -5,9 +5,13 @@ import re
 import subprocess
 
 import pytest
+import simulator  # noqa: F401  It puts the benchmarks on the path.
+from benchmarks.main_loop import Listing, Work, disassembly
 from inspection import command, explain, large, resources
+from simulator.amd_calibration import calibrated_opcodes
 
 FAMILIES = [f"gfx{n}" for n in (1100, 1101, 1102, 1103, 1150, 1151, 1152, 1153, 1200, 1201)]
+FP8 = ["e4m3", "e5m2"]
 TESTED = ["gfx1100", "gfx1201"]
 
 
@@ -77,6 +81,37 @@ def test_no_load_fills_half_a_register_that_holds_another_value():
     )
     assert "global_load_u8" in assembly
     assert not re.search(r"\bv\d+\.[lh]\b", assembly)
+
+
+# The best of Triton's, as `./dev bench triton_race` counts them.
+@pytest.mark.parametrize(
+    ("target", "d", "cycles"),
+    [
+        ("gfx1100", 64, 14.38),
+        ("gfx1100", 128, 24.38),
+        ("gfx1201", 64, 9.67),
+        ("gfx1201", 128, 14.45),
+    ],
+)
+def test_chosen_kernel_issues_no_more_than_tritons_best(target, d, cycles):
+    problem = large(d, 0, "f16")
+    binary = subprocess.check_output(
+        ["jitattn", "dump", problem, "--target", target, "--stage=binary"]
+    )
+    work = Work.forward(d, d).under(explain(target, problem)["blueprint"])
+    assert Listing(disassembly(binary, amd=True)).main_turn(work).slots <= cycles
+
+
+@pytest.mark.parametrize("target", TESTED)
+def test_every_matrix_and_fp8_opcode_is_calibrated(target):
+    types = ["dtype=f16", "dtype=bf16", "dtype=f16,k_dtype=e4m3,v_dtype=e5m2"]
+    types += [f"dtype={q},k_dtype={kv},v_dtype={kv}" for q in FP8 for kv in FP8]
+    emitted = set()
+    for each in types:
+        text = command("dump", f"--problem=h=64,sq=1024,d=32,{each}", "--target", target)
+        emitted |= set(re.findall(r"\t(v_wmma\w+|v_cvt\w+[bf][fp]8\w*?)(?:_e32|_e64)? ", text))
+    assert len(emitted) >= (8 if target == "gfx1201" else 2)
+    assert emitted <= calibrated_opcodes(target)
 
 
 def test_explain_says_why_f32_runs_on_unit():

@@ -77,17 +77,6 @@ def test_no_path_uses_a_product_too_soon(tmp_path, chip, problem):
     assert not list(early_uses_of_products(chip, code))
 
 
-@pytest.mark.parametrize("chip", CHIPS[1:])
-def test_nor_in_the_candidates_of_the_suites(tmp_path, chip):
-    """A sample of them, or all with JITATTN_TEST_CANDIDATES=all."""
-    step = 1 if os.environ.get("JITATTN_TEST_CANDIDATES") == "all" else 37
-    kernels = [each for each in suite_kernels(chip, most=None) if "=mfma" in each[1]]
-    assert len(kernels) > 100
-    for problem, blueprint in kernels[::step]:
-        code = instructions_of(tmp_path, chip, problem, f"--blueprint={blueprint}")
-        assert not list(early_uses_of_products(chip, code)), (problem, blueprint)
-
-
 def early_uses_of_transcendentals(code):
     """The one hazard of RDNA's that depends on a path's length."""
     slow = ("v_exp", "v_log", "v_rcp", "v_rsq", "v_sqrt")
@@ -114,3 +103,28 @@ def test_no_path_uses_a_transcendental_too_soon(tmp_path, problem):
         for at, each in code.items()
     }
     assert list(early_uses_of_transcendentals(unguarded))
+
+
+def products_of_the_last_product(code):
+    """On RDNA, a vector instruction must come between the two."""
+    for start, (first, (result, *_), _, after) in code.items():
+        paths = [after] if first.startswith("v_wmma") else []
+        for at in paths:
+            opcode, operands, *_ = code[at]
+            if opcode.startswith("v_wmma") and result & (operands[1] | operands[2]):
+                yield f"{opcode} at {at:#x} multiplies the result at {start:#x}"
+            if not opcode.startswith("v_"):
+                paths += set(successors(code, at)) - set(paths)
+
+
+@pytest.mark.parametrize("chip", [*CHIPS[1:], "gfx1100", "gfx1201"])
+def test_no_candidate_of_the_suites_has_a_hazard(tmp_path, chip):
+    """A sample of them, or all with JITATTN_TEST_CANDIDATES=all."""
+    step = 1 if os.environ.get("JITATTN_TEST_CANDIDATES") == "all" else 37
+    kernels = [each for each in suite_kernels(chip, most=None) if "=unit" not in each[1]]
+    assert len(kernels) > 100
+    for problem, blueprint in kernels[::step]:
+        code = instructions_of(tmp_path, chip, problem, f"--blueprint={blueprint}")
+        found = [*early_uses_of_products(chip, code), *products_of_the_last_product(code)]
+        found += early_uses_of_transcendentals(code) if chip == "gfx1100" else []
+        assert not found, (problem, blueprint)

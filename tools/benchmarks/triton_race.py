@@ -38,6 +38,8 @@ SLOT_CYCLES = {"gfx942": 4, "gfx1100": 1, "gfx1201": 1}
 # Rows, keys and warps.
 TILES = [(64, 64, 4), (64, 128, 4), (128, 32, 4), (128, 64, 4), (128, 128, 4)]
 TILES += [(128, 64, 8), (128, 128, 8), (256, 64, 8), (256, 128, 8)]
+# On gfx1100, all of those spill at d128.
+RDNA_TILES = [*TILES, (64, 32, 4), (128, 32, 8)]
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -153,7 +155,8 @@ def our_compile_seconds(row: Row) -> float:
 def turns_of_triton(row: Row) -> tuple[dict[tuple[int, ...], Turn], float]:
     """For each choice of tiles, warps and stages that fits, with the least compile time of any."""
     turns, least = {}, math.inf
-    for tile, stages in itertools.product(TILES, (1, 2) if row.target in SLOT_CYCLES else (2, 3)):
+    tiles = RDNA_TILES if row.target.startswith("gfx1") else TILES
+    for tile, stages in itertools.product(tiles, (1, 2) if row.target in SLOT_CYCLES else (2, 3)):
         start = time.perf_counter()
         kernel = compile_triton(row, *tile, stages)
         seconds = time.perf_counter() - start
