@@ -42,13 +42,11 @@ struct SplitItem {
     parted_sums = sums;
   }
 
-  int64_t parts() const { return CeilDiv(keys, part_keys); }
   double Part(int64_t rank) const {
-    if (rank >= parts()) return 0;
-    return cycles * std::min(keys - rank * part_keys, part_keys) / keys +
+    return cycles * std::clamp<int64_t>(keys - rank * part_keys, 0, part_keys) / keys +
            kCyclesToPart * parted_sums;
   }
-  double AllParts() const { return cycles + kCyclesToPart * parted_sums * parts(); }
+  double AllParts(int parts) const { return cycles + kCyclesToPart * parted_sums * parts; }
 
   int64_t keys;
   int64_t part_keys;
@@ -69,7 +67,9 @@ std::pair<LaunchCosts, double> Walks(const Attention& held, const Blueprint& blu
   if (runs * slots == 0) return {};
   const double heads_in_a_block = 1.0 * rows.heads() / runs;
   LaunchCosts launch{runs * slots * parts, grid.PaddedFlops(lanes), grid.OrderOf(transposed)};
-  launch.hangs_on_data = held.signature.may_be_uneven() || held.has_map();
+  // A decode's keys grow, and its best fit would be another kernel every few steps.
+  launch.may_fit_otherwise = held.signature.may_be_uneven() || held.has_map() ||
+                             (blueprint.split != 0 && HasFewQueries(held));
   std::vector<SplitItem> sample;
   int64_t stride = 1;
   double joining = 0;
@@ -78,9 +78,9 @@ std::pair<LaunchCosts, double> Walks(const Attention& held, const Blueprint& blu
         cycles(first, last), parts > 1 ? rows.Keys(first, last, blueprint.block_k).size() : 1,
         (last - first + 1) * held.signature.value_dim, grid.split(), blueprint.block_k);
     stride = std::max(stride, weight);
-    launch.total += item.AllParts() * rows.heads() * weight;
-    launch.longest = std::max(launch.longest, heads_in_a_block * item.Part(0));
-    joining += kCyclesToJoin * item.parted_sums * item.parts() * rows.heads() * weight;
+    launch.total += item.AllParts(parts) * rows.heads() * weight;
+    launch.longest = std::max(launch.longest, heads_in_a_block * item.AllParts(parts) / parts);
+    joining += kCyclesToJoin * item.parted_sums * parts * rows.heads() * weight;
   });
   launch.of_block = [=, sample = std::move(sample)](int64_t block) {
     const int64_t rank = block / parts % slots;
@@ -281,7 +281,7 @@ double CpuSchedule::ExpectedCycles() const {
     // Threads take blocks as they come free, so the end is usually ragged by a part of a block.
     const double ragged = 0.5 * launch.total / launch.blocks * (workers - 1) / workers;
     const bool replays =
-        workers > 1 && !launch.hangs_on_data && launch.blocks <= int64_t{kManyBlocks} * workers;
+        workers > 1 && !launch.may_fit_otherwise && launch.blocks <= int64_t{kManyBlocks} * workers;
     const double finish = replays ? Finish(launch) : std::max(launch.longest, share + ragged);
     cycles += Elapsed(launch, finish + std::min(0.5 * ragged, kMostJitter * share));
   }

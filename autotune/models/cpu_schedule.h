@@ -29,7 +29,7 @@ struct LaunchCosts {
   double longest = 0;  // Of any block, or chain of blocks that wait for each other.
   std::function<double(int64_t block)> of_block{};
   std::optional<Relaying> relay{};
-  bool hangs_on_data = false;  // Lengths or a map decide each block's real cost.
+  bool may_fit_otherwise = false;  // The calls that it stands for have other lengths, or a map.
 };
 
 class CpuSchedule {

@@ -144,8 +144,10 @@ void AttentionGrid::ChooseSplit(const AttentionKernelArgs& args) {
   if (blueprint_.lanes > 1 && !signature.has_uneven_keys()) {
     // An idle thread costs more than parts that are this much shorter.
     constexpr int kShorter = 4;
+    // With few queries, all kernels are split alike, so that a growing decode keeps to one.
+    const int block_k = queries <= 16 ? 64 : blueprint_.block_k;
     const int threads = ThreadDeal::WorkersFor(cores_, kMaxExtent, PaddedFlops(blueprint_.lanes));
-    split_.parts = PartsThatFit(items_, longest, blueprint_.block_k, threads, split_.parts,
+    split_.parts = PartsThatFit(items_, longest, block_k, threads, split_.parts,
                                 std::min(most, kShorter * longest / least));
     least = std::clamp(longest / split_.parts, least / kShorter, least);
   }
