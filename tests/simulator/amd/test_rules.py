@@ -129,6 +129,15 @@ def test_a_fault_is_found_and_its_repair_is_enough(hip, target, lines, repair, f
     run(gpu, target, lines.replace("@", repair), waves=2)
 
 
+def test_before_rdna_4_a_load_of_half_a_register_holds_all_of_it(hip):
+    lines = f"{ADDRESS}; global_load_d16_b16 v1, v2, s[8:9]; v_mov_b16 v1.h, 1"
+    flags = ["-Xclang", "-target-feature", "-Xclang", "+real-true16"]
+    with pytest.raises(DriverError, match="unfinished-load"):
+        run(hip("gfx1100"), "gfx1100", f"{lines}; s_waitcnt vmcnt(0)", flags=flags)
+    result = run(hip("gfx1201"), "gfx1201", f"{lines}; s_wait_loadcnt 0", flags=flags)
+    assert result == [1 << 16 | lane for lane in range(32)]
+
+
 def test_a_load_into_lds_is_ordered_though_a_later_read_is_unfinished(hip):
     lines = f"""{ADDRESS}; s_nop 0; v_readfirstlane_b32 s10, v2; s_mov_b32 m0, s10; s_nop 4
     ds_read_b32 v3, v2 offset:512; global_load_lds_dword v2, s[8:9]; s_waitcnt vmcnt(0); s_barrier

@@ -156,6 +156,7 @@ Timing TimingOf(const Statement& statement, const Chip& chip, bool loads) {
 void Scoreboard::Issue(const Kernel& kernel, uint32_t pc) {
   const Timing& timing = kernel.code[pc].timing;
   for (const Timing::Need& need : timing.needs) {
+    if (now_ >= latest_[static_cast<size_t>(need.after.event)] + need.wait_states) continue;
     for (const Entry& entry : std::span(EntriesOf(need.after), need.after.count)) {
       if (now_ >= entry.ready + need.wait_states) continue;
       const Timing& earlier = kernel.code[entry.pc].timing;
@@ -172,6 +173,8 @@ void Scoreboard::Issue(const Kernel& kernel, uint32_t pc) {
   now_ += timing.wait_states;
   for (const Timing::Stamp& stamp : timing.stamps) {
     std::fill_n(EntriesOf(stamp), stamp.count, Entry{now_ + timing.passes, pc});
+    int64_t& latest = latest_[static_cast<size_t>(stamp.event)];
+    latest = std::max(latest, now_ + timing.passes);
   }
 }
 

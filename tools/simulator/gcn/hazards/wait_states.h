@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -72,6 +73,7 @@ class Scoreboard {
   }
 
   std::vector<Entry> entries_ = std::vector<Entry>(static_cast<size_t>(Event::kCount) * kRegisters);
+  std::array<int64_t, static_cast<size_t>(Event::kCount)> latest_{};  // Of any register.
   int64_t now_ = kLongAgo;
 };
 

@@ -101,7 +101,7 @@ void Put(Outputs& rows, int lane, T value) {
 template <typename Function, typename Result, typename... Operands>
 LaneFunction OverLanes(Function function, Result (Function::* /*call*/)(Operands...) const) {
   return [function](const Wave& wave, const Inputs& inputs, Outputs& __restrict outputs) {
-    [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    [&]<size_t... kIndex>(std::index_sequence<kIndex...>) __attribute__((always_inline)) {
       constexpr int kStep = 32;
       const int lanes = wave.lanes;
       for (int first = 0; first < lanes; first += kStep) {

@@ -21,7 +21,7 @@ namespace {
 
 constexpr int kMostElements = 2048;  // Of A or B.
 
-// How one side's codes become floats.
+// How one side's codes become floats. What is not inlined into an Operation gets no AVX2.
 class Side {
  public:
   Side(std::string_view name, const Operand& operand, FloatFormat format, const Chip& chip)
@@ -37,7 +37,7 @@ class Side {
 
   // As [k][l % M].
   template <int kSide, int kLanes>
-  void Read(Wave& wave, int depth, float* __restrict values) const {
+  [[gnu::always_inline]] void Read(Wave& wave, int depth, float* __restrict values) const {
     if (is_repeated_) CheckRepetition(wave);
     const int groups = is_repeated_ ? 1 : kLanes / kSide;
     const int share = depth / groups;
@@ -65,7 +65,8 @@ class Side {
   }
 
   template <int kLanes>
-  void Decode(const Row& words, int shift, std::array<float, kLanes>& values) const {
+  [[gnu::always_inline]] void Decode(const Row& words, int shift,
+                                     std::array<float, kLanes>& values) const {
     if (bits_ == 32) {
       std::memcpy(&values, &words, sizeof values);
     } else if (bits_ == 8) {
@@ -91,7 +92,8 @@ class Side {
 
 // One row of D. A product of narrow floats is exact in f32, so only f32 needs to be fused.
 template <int kSide, bool kIsFused>
-void AddProducts(const float* row, const float* columns, int depth, uint32_t* sums) {
+[[gnu::always_inline]] inline void AddProducts(const float* row, const float* columns, int depth,
+                                               uint32_t* sums) {
   std::array<float, kSide> line;
   std::memcpy(&line, sums, sizeof line);
   for (int k = 0; k < depth; ++k) {
