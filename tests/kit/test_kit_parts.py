@@ -24,6 +24,8 @@ from gpu_kit.supervisor import Job, Supervisor
 from reference import random_qkv, unfused
 from safetensors.torch import save_file
 
+import jitattn
+
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
 
 
@@ -354,6 +356,11 @@ def test_every_built_in_problem_is_one_that_the_library_reads(tmp_path):
     path.write_text("".join(f"{problem.library_text()}\n" for problem in every))
     listed = subprocess.check_output(["jitattn", "check", "--list", "--problems", path], text=True)
     assert len(listed.splitlines()) == len(every) > 300
+
+
+def test_the_library_takes_the_call_of_every_kind_of_problem(machine):
+    for text in families.SMOKE:
+        assert case_of(problems.parse(text).miniature(), machine).ask(jitattn.blueprints), text
 
 
 def is_prefill(p):

@@ -170,7 +170,7 @@ class AttentionCase(Case):
                 options[name] = getattr(p, name)
         if p.listed_keys:
             draws = torch.rand((p.sq, p.sk), generator=self._generator, device=self.machine.device)
-            options["key_indices"] = draws.topk(p.listed_keys).indices.int()
+            options["key_indices"] = draws.topk(p.listed_keys).indices.int().repeat(p.b, 1, 1, 1)
         # All heads share one matrix. With one each, the race would time the memory that held them.
         if p.mask:
             draws = torch.rand((p.sq, p.sk), generator=self._generator, device=self.machine.device)
@@ -185,7 +185,7 @@ class AttentionCase(Case):
         p, bias, mask = self.problem, self.options.get("bias"), self.options.get("mask")
         if p.listed_keys:
             mask = self.plain[0].new_zeros((p.sq, p.sk), dtype=torch.bool)
-            mask.scatter_(1, self.options["key_indices"].long(), True)
+            mask.scatter_(1, self.options["key_indices"][0, 0].long(), True)
         if mask is None:
             return bias
         bias = self.plain[0].new_zeros((p.sq, p.sk)) if bias is None else bias
