@@ -5,23 +5,38 @@
 #include "compiler/kernels/backward/backward.h"
 #include "compiler/kernels/forward/forward.h"
 #include "compiler/kernels/forward/queue_writer.h"
+#include "compiler/kernels/masks/sunk_proof.h"
+#include "compiler/kernels/masks/survey.h"
 #include "compiler/kernels/matmul/matmul.h"
 #include "compiler/kernels/merge/merge.h"
 #include "compiler/kernels/steps/phases.h"
+#include "compiler/launch/mask_map.h"
 
 namespace jitattn {
 namespace {
 
 void EmitAttention(const kernels::KernelContext& context) {
   const kernels::Arguments& arguments = context.arguments;
-  const auto attend = [&] {
+  std::vector<std::pair<Phase, void (*)(const kernels::KernelContext&)>> preludes;
+  if (arguments.Has(Operand::kBlockMap))
+    preludes = {{Phase::kKeyRanges, kernels::WriteKeyRanges},
+                {Phase::kMap, kernels::WriteBlockMap}};
+  if (TakesMaskMap(arguments.signature()))
+    preludes.emplace_back(Phase::kMaskMap, kernels::WriteMaskMap);
+  if (TakesSunkProof(arguments.signature())) {
+    preludes.emplace_back(Phase::kMagnitudes, kernels::WriteMagnitudes);
+    preludes.emplace_back(Phase::kSunkProof, kernels::HideSunkSquares);
+  }
+  const std::function<void(size_t)> choose = [&](size_t i) {
+    if (i < preludes.size()) {
+      return If(
+          arguments.InPhase(preludes[i].first), [&] { preludes[i].second(context); },
+          [&] { choose(i + 1); });
+    }
     if (arguments.signature().backward) return EmitBackward(context);
     WriteQueueOr(context, [&] { EmitForward(context); });
   };
-  if (!arguments.Has(Operand::kBlockMap)) return attend();
-  If(
-      arguments.InPhase(Phase::kKeyRanges), [&] { WriteKeyRanges(context); },
-      [&] { If(arguments.InPhase(Phase::kMap), [&] { WriteBlockMap(context); }, attend); });
+  choose(0);
 }
 
 }  // namespace

@@ -1,1 +1,1 @@
-jitattn_layer(kernels FOLDERS append attention backward forward matmul merge steps USES launch)
+jitattn_layer(kernels FOLDERS append attention backward forward masks matmul merge steps USES launch)

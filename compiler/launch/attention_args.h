@@ -24,6 +24,9 @@ enum class Phase : int32_t {
   kSum,        // d_bias, from its copies.
   kCosts,      // What the work queue is sorted by, if that is too much for the next phase to find.
   kQueue,      // The work queue's order.
+  kMaskMap,    // With that map's batch and heads, as kSunkProof has too.
+  kMagnitudes,
+  kSunkProof,
 };
 
 // See compiler/launch/work_queue.h.
@@ -39,6 +42,19 @@ struct MapArgs {
   void* row_spans = nullptr;
   int32_t words = 0;  // In a row, after its header.
   int32_t kept = 0;   // It is written for the caller, and not for this call alone.
+};
+
+// See compiler/launch/mask_map.h.
+struct MaskMapArgs {
+  void* memory = nullptr;  // If it is null, every square must be taken to need the tensors.
+  void* magnitudes = nullptr;
+  int32_t entry_stride = 0;  // In cells.
+  int32_t head_stride = 0;
+  int32_t columns = 0;
+  int32_t surveyors = 0;  // The warps of this launch.
+  int32_t measurers = 0;  // Those of Phase::kMagnitudes.
+  int32_t most_cells = 1 << 23;
+  int32_t at_any_size = 0;  // For a check, which is too small to pay for a map.
 };
 
 // What a pass does with the gradient of each score.
@@ -131,6 +147,7 @@ struct AttentionKernelArgs {
   int32_t q_offset = 0;  // Unless its tensor has data.
   CohortArgs cohort;
   PrefixArgs prefix;
+  MaskMapArgs masks;
 };
 
 constexpr size_t OffsetOfTensor(Operand operand) {

@@ -58,6 +58,14 @@ int64_t PlacesOf(const Attention& problem, const AttentionKernelArgs& args,
   return WorkQueue::PlacesOf(ItemsOf<int64_t>(args, problem.signature, blueprint));
 }
 
+// For a launch that writes a map, which visits only the entries and heads that it tells apart.
+void NarrowToAMap(const AttentionSignature& signature, int64_t entries, int64_t heads,
+                  AttentionKernelArgs& args) {
+  args.heads = args.kv_heads = heads;
+  args.group = Divisor(1);
+  if (!signature.IsRagged(Operand::kQ)) args.batch = entries;
+}
+
 void WriteTensorMaps(const Attention& problem, const AttentionKernelArgs& args,
                      const LaunchShape& shape, const TensorMapWriter& writer, LaunchPlan& plan) {
   using enum Operand;
@@ -84,6 +92,7 @@ AttentionGrid::AttentionGrid(const Attention& problem, const AttentionKernelArgs
       key_slots_(problem.signature.backward
                      ? ItemsOf<int64_t>(args, problem.signature, blueprint, true).slots
                      : 0),
+      mask_map_(problem, args),
       statistics_bytes_(StatisticsBytes(problem, args)) {
   if (problem.has_map()) {
     const bool builds = args.tensors[Operand::kBlockMap].data == nullptr;
@@ -91,6 +100,10 @@ AttentionGrid::AttentionGrid(const Attention& problem, const AttentionKernelArgs
     if (builds || args.phase == Phase::kMap)
       key_ranges_bytes_ = Aligned(KeyRangesBytes(problem, args));
     row_spans_bytes_ = Aligned(RowSpansBytes(problem, args));
+  }
+  if (mask_map_.cells() > 0 && IsWorthAMaskMap(problem, args, blueprint)) {
+    mask_map_bytes_ = Aligned(mask_map_.bytes());
+    if (IsWorthASunkProof(problem, args)) magnitudes_bytes_ = MagnitudesBytes();
   }
   if (problem[Operand::kDBias] && !problem.empty() &&
       std::ranges::count(args.d_bias_extents, 0) == 0) {
@@ -178,7 +191,7 @@ BlockOrder AttentionGrid::OrderOf(bool transposed) const {
   if (transposed) return {std::max<int64_t>(key_slots_, 1)};
   // A head's blocks run from its last rows, which are the fewest but may see the most keys.
   const bool sees_all = problem_.causal == Causal::kNone && problem_.window_right == kNoLimit &&
-                        problem_.modifiers == nullptr;
+                        problem_.modifiers == nullptr && !TakesMaskMap(problem_.signature);
   return {std::max<int64_t>(query_slots_, 1) * split_.parts, sees_all};
 }
 
@@ -190,7 +203,10 @@ size_t AttentionGrid::workspace_bytes() const {
 
 size_t AttentionGrid::most_workspace_bytes() const {
   const size_t queue = blueprint_.queue != 0 ? Aligned(WorkQueue::Bytes(kMaxExtent)) : 0;
-  return fixed_bytes() - queue_bytes_ + queue + (bias_ ? bias_->most_bytes() : 0) +
+  const size_t unused_by_masks =
+      Aligned(mask_map_.bytes()) + MagnitudesBytes() - mask_map_bytes_ - magnitudes_bytes_;
+  return fixed_bytes() - queue_bytes_ + queue + unused_by_masks +
+         (bias_ ? bias_->most_bytes() : 0) +
          (blueprint_.split == 0 ? 0 : MostPartialRows() * partial_bytes());
 }
 
@@ -207,7 +223,9 @@ void AttentionGrid::Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64
         {offsetof(AttentionKernelArgs, queue.memory), queue_bytes_},
         {offsetof(AttentionKernelArgs, statistics), statistics_bytes_},
         {offsetof(AttentionKernelArgs, relay.counters), counters_bytes_},
-        {offsetof(AttentionKernelArgs, relay.totals), totals_bytes_}}) {
+        {offsetof(AttentionKernelArgs, relay.totals), totals_bytes_},
+        {offsetof(AttentionKernelArgs, masks.memory), mask_map_bytes_},
+        {offsetof(AttentionKernelArgs, masks.magnitudes), magnitudes_bytes_}}) {
     if (bytes > 0) launch.PointIntoWorkspace(field, offset);
     offset += bytes;
   }
@@ -225,9 +243,7 @@ void AttentionGrid::AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Har
   const AttentionSignature& signature = problem_.signature;
   const std::array<int64_t, 4> extents = MapExtents(problem_, args);
   args.map.kept = args.phase == Phase::kMap ? 1 : 0;
-  args.heads = args.kv_heads = extents[1];
-  args.group = Divisor(1);
-  if (!signature.IsRagged(Operand::kQ)) args.batch = extents[0];
+  NarrowToAMap(signature, extents[0], extents[1], args);
   const auto add = [&](Phase phase, int rows) {
     const Blueprint dealt_as = MapBlueprint(blueprint_, rows);
     const int64_t items =
@@ -237,6 +253,48 @@ void AttentionGrid::AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Har
   };
   if (key_ranges_bytes_ > 0) add(Phase::kKeyRanges, kKeysInAMapWord);
   add(Phase::kMap, kMapBlock);
+}
+
+// Each warp takes an equal share of the tasks, so a CPU needs a few for each core to even them out.
+int AttentionGrid::MostSurveyingBlocks() const { return cores_ * (blueprint_.lanes > 1 ? 8 : 2); }
+
+size_t AttentionGrid::MagnitudesBytes() const {
+  if (mask_map_.cells() == 0 || !TakesSunkProof(problem_.signature)) return 0;
+  return Aligned(sizeof(float) * kMagnitudes * MostSurveyingBlocks() * SurveyingWarps(blueprint_));
+}
+
+void AttentionGrid::AddMaskMap(LaunchPlan& plan, AttentionKernelArgs& args, double work) const {
+  const AttentionSignature& signature = problem_.signature;
+  const auto [entries, heads, rows, columns] = mask_map_;
+  const std::array<int64_t, 4> strides = MapStrides({entries, heads, rows, columns});
+  args.masks.entry_stride = strides[0];
+  args.masks.head_stride = strides[1];
+  args.masks.columns = columns;
+  const auto add = [&](AttentionKernelArgs with, Phase phase, int64_t tasks, double flops) {
+    const int warps = SurveyingWarps(blueprint_);
+    const int blocks = std::clamp<int64_t>(CeilDiv(tasks, warps), 1, MostSurveyingBlocks());
+    with.phase = phase;
+    with.masks.surveyors = blocks * warps;
+    Add(plan, with, blocks, std::min(flops, work));
+    return with.masks.surveyors;
+  };
+  // Reading an element takes about as long as so many flops.
+  constexpr double kFlopsForARead = 8;
+  const double row_of_squares = kFlopsForARead * mask_map_.cells() * kKeysInACell;
+  AttentionKernelArgs narrowed = args;
+  NarrowToAMap(signature, entries, heads, narrowed);
+  add(narrowed, Phase::kMaskMap, mask_map_.cells(),
+      row_of_squares * std::min<int64_t>(problem_.queries, kMapBlock));
+  if (magnitudes_bytes_ == 0) return;
+  AttentionKernelArgs covered = args;
+  // Pages may have room for far more keys than the bias reaches.
+  if (!signature.IsRagged(Operand::kK)) covered.keys = std::min(args.keys, args.covered_keys);
+  const auto runs = [&](bool of_keys) {
+    return ItemsOf<int64_t>(covered, signature, {.block_q = kMeasuredRows}, of_keys).count();
+  };
+  narrowed.masks.measurers =
+      add(covered, Phase::kMagnitudes, std::max(runs(false), runs(true)), work);
+  add(narrowed, Phase::kSunkProof, entries * heads * rows, row_of_squares);
 }
 
 void AttentionGrid::AddRelay(LaunchPlan& plan, AttentionKernelArgs args, double work) const {
@@ -335,6 +393,7 @@ LaunchPlan AttentionGrid::Plan(const AttentionKernelArgs& given, const LaunchSha
   }
   if (map_bytes_ > 0 || given.phase == Phase::kMap) AddMap(plan, args, hardware, flops);
   if (given.phase == Phase::kMap) return plan;
+  if (mask_map_bytes_ > 0) AddMaskMap(plan, args, flops);
   if (signature.backward) {
     AddBackward(plan, args, flops);
     return plan;

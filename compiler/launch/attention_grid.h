@@ -6,6 +6,7 @@
 #include "compiler/launch/bias_sums.h"
 #include "compiler/launch/block_map.h"
 #include "compiler/launch/launch_plan.h"
+#include "compiler/launch/mask_map.h"
 #include "compiler/launch/row_blocks.h"
 
 namespace jitattn {
@@ -90,12 +91,16 @@ class AttentionGrid {
   void ChooseSplit(const AttentionKernelArgs& args);
   size_t fixed_bytes() const {
     return map_bytes_ + key_ranges_bytes_ + row_spans_bytes_ + queue_bytes_ + statistics_bytes_ +
-           counters_bytes_ + totals_bytes_;
+           counters_bytes_ + totals_bytes_ + mask_map_bytes_ + magnitudes_bytes_;
   }
   void Add(LaunchPlan& plan, const AttentionKernelArgs& args, int64_t blocks, double work,
            const BlockOrder& order = {}) const;
   void AddMap(LaunchPlan& plan, AttentionKernelArgs args, const Hardware& hardware,
               double work) const;
+  int MostSurveyingBlocks() const;
+  size_t MagnitudesBytes() const;
+  // Sets the arguments by which later launches read the map.
+  void AddMaskMap(LaunchPlan& plan, AttentionKernelArgs& args, double work) const;
   void AddRelay(LaunchPlan& plan, AttentionKernelArgs args, double work) const;
   void AddQueue(LaunchPlan& plan, AttentionKernelArgs args, const LaunchShape& shape) const;
   void AddBackward(LaunchPlan& plan, AttentionKernelArgs args, double work) const;
@@ -107,6 +112,7 @@ class AttentionGrid {
   int64_t query_slots_;
   int64_t key_slots_;
   std::optional<BiasSums> bias_;
+  MaskMapShape mask_map_;
   // The parts of the workspace, in order. After them come d_bias's copies or the split's parts.
   size_t map_bytes_ = 0;  // Unless the call brings its own.
   size_t key_ranges_bytes_ = 0;
@@ -115,6 +121,8 @@ class AttentionGrid {
   size_t statistics_bytes_;
   size_t counters_bytes_ = 0;  // This and the next are a relay's.
   size_t totals_bytes_ = 0;
+  size_t mask_map_bytes_ = 0;  // Unless the call is too small for one.
+  size_t magnitudes_bytes_ = 0;
   SplitArgs split_;
 };
 

@@ -23,13 +23,17 @@ int64_t TreeBytes(int64_t tokens, int64_t lowest_level, int ranges) {
 
 }  // namespace
 
+int64_t RowsInAMap(const AttentionSignature& signature, const AttentionKernelArgs& args) {
+  return signature.IsRagged(Operand::kQ) ? args.queries / kMapBlock + args.batch
+                                         : CeilDiv(args.queries, kMapBlock);
+}
+
 std::array<int64_t, 4> MapExtents(const Attention& problem, const AttentionKernelArgs& args) {
   const attn::Term& mapped = problem.modifiers->bounds.rest;
   const bool ragged = problem.signature.IsRagged(Operand::kQ);
   const bool by_batch = mapped.DependsOn(Use(attn::Input::kBatch)) ||
                         problem.signature.has_uneven_keys() || problem[Operand::kDiagonal];
-  const int64_t rows =
-      ragged ? args.queries / kMapBlock + args.batch : CeilDiv(args.queries, kMapBlock);
+  const int64_t rows = RowsInAMap(problem.signature, args);
   const int64_t words =
       std::min<int64_t>(CeilDiv(args.keys, kKeysInAMapWord),
                         CeilDiv(WordBudget(problem.signature, args), std::max<int64_t>(rows, 1)));

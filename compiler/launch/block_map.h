@@ -19,6 +19,7 @@ enum MapHeader : uint8_t {
 inline constexpr int kSquaresInAWord = kKeysInAMapWord / kMapBlock;
 
 // A ragged batch is one entry, in which sequence s has rows from s + (its first query / kMapBlock).
+int64_t RowsInAMap(const AttentionSignature& signature, const AttentionKernelArgs& args);
 // Batch entries and heads that the mask cannot tell apart share one.
 std::array<int64_t, 4> MapExtents(const Attention& problem, const AttentionKernelArgs& args);
 // For a map that is stored without gaps.

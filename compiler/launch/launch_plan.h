@@ -75,7 +75,7 @@ class Launch {
   BlockOrder order;
 
  private:
-  absl::InlinedVector<std::pair<uint32_t, size_t>, 5> pointers_;
+  absl::InlinedVector<std::pair<uint32_t, size_t>, 7> pointers_;
   alignas(16) std::array<std::byte, 2304> arguments_;
 };
 
@@ -84,7 +84,7 @@ struct LaunchPlan {
   // Not defaulted, since that would zero all the room for launches.
   LaunchPlan() {}
 
-  absl::InlinedVector<Launch, 8> launches;  // In order.
+  absl::InlinedVector<Launch, 9> launches;  // In order.
   size_t workspace_bytes = 0;
   // The second argument of a kernel that takes tensor maps.
   alignas(64) std::array<std::array<std::byte, kTensorMapBytes>, kMostTensorMaps> tensor_maps;

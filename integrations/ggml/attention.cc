@@ -133,12 +133,6 @@ class Call {
       args_.key_indices =
           lists_.Of(lists.data(), kI32, {slices, 1, queries, std::ssize(lists) / slices / queries});
     }
-    if (!verdict_.shown_blocks.empty()) {
-      static_assert(Verdict::kBlock == 32);
-      args_.mask_mod = "shown[b, q / 32, kv / 32]";
-      AddTable("shown", blocks_.Of(verdict_.shown_blocks.data(), kBool,
-                                   {slices, Blocks(queries), Blocks(piece_.keys.count)}));
-    }
   }
 
   void SetMaskValues() {
@@ -155,6 +149,13 @@ class Call {
     args_.score_mod = "score + slope[h] * mask[b % size(mask, 0), h % size(mask, 1), q, kv]";
     AddTable("slope", slopes_.Of(slope_values_.data(), kF32, {node_.heads()}));
     AddTable("mask", values);
+    // jitattn finds the hidden blocks of a bias, but not those of a score modifier.
+    if (verdict_.shown_blocks.empty()) return;
+    static_assert(Verdict::kBlock == 32);
+    args_.mask_mod = "shown[b, q / 32, kv / 32]";
+    AddTable("shown",
+             blocks_.Of(verdict_.shown_blocks.data(), kBool,
+                        {node_.slices(), Blocks(node_.queries()), Blocks(piece_.keys.count)}));
   }
 
   void AddTable(const char* name, const DLTensor* tensor) {

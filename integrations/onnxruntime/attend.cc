@@ -174,7 +174,7 @@ void CheckHeads(const Tensor& q, const Tensor& k, const Tensor& v) {
 void Attend(Run& run, Attention attention) {
   if (attention.out.count() == 0) return;
   DropUnusedKeys(attention);
-  BoundByMask(run, attention);
+  BoundByMask(attention);
   DropUnusedKeys(attention);
   if (attention.k[kTokens] == 0) {
     const Tensor& out = attention.out;

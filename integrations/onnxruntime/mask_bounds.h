@@ -4,9 +4,9 @@
 
 namespace jitattn::ort {
 
-// Exporters spell causality and padding out in a mask, whose hidden keys a kernel would still
-// visit. This sets the lengths and the diagonal that the mask lies within, and removes the mask if
-// it says no more than they do. The result of the attention stays the same.
-void BoundByMask(const Run& run, Attention& attention);
+// Exporters hide the spare room of a cache with the lowest float. jitattn skips such keys only
+// after it has read them, which gains nothing in a step of decoding. So for those steps this ends
+// each sequence at the last key that its mask shows.
+void BoundByMask(Attention& attention);
 
 }  // namespace jitattn::ort

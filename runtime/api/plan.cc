@@ -1,5 +1,6 @@
 #include "runtime/api/plan.h"
 
+#include "compiler/launch/mask_map.h"
 #include "compiler/legality.h"
 #include "ir/problem/problem_text.h"
 
@@ -12,7 +13,10 @@ using jitattn::Serving;
 
 jitattn_plan::jitattn_plan(Engine& engine, AttentionCall& call,
                            const std::optional<jitattn::Blueprint>& forced, void* stream)
-    : engine_(engine), device_(engine.Place(call)), problem_(call.attention()) {
+    : engine_(engine),
+      device_(engine.Place(call)),
+      problem_(call.attention()),
+      mask_map_cells_(jitattn::MaskMapShape(problem_, call.attention_args()).cells()) {
   engine.Record(call.problem());
   // A graph that captures its runs may outlive the plan.
   const auto keep = [&](const Serving& serving) {
@@ -40,6 +44,7 @@ void jitattn_plan::Run(AttentionCall& call, void* stream, void* workspace, size_
   const LoadedKernel& loaded = *whole_.loaded;
   RequireLegal(WhyNotTheseSizes(call.problem(), loaded.blueprint), loaded.blueprint,
                device_.target());
+  call.LimitMaskMap(mask_map_cells_);
   const size_t needed =
       std::max(loaded.kernel->WorkspaceBytes(call.problem(), call.args()), workspace_bytes_);
   Require(needed == 0 || (workspace != nullptr && bytes >= needed),

@@ -30,6 +30,7 @@ struct jitattn_plan {
   jitattn::Engine& engine_;
   jitattn::Device& device_;
   jitattn::Attention problem_;
+  int64_t mask_map_cells_;  // That its workspace has room for.
   jitattn::Serving whole_;
   std::vector<PlannedPart> parts_;
   size_t workspace_bytes_;

@@ -23,6 +23,8 @@ class AttentionCall final : public Call {
   const Hints& hints() const { return hints_; }
   // Makes it a call that writes the block map and nothing else.
   void WriteOnlyTheMap() { args_.phase = Phase::kMap; }
+  // It goes without a mask map that would be larger.
+  void LimitMaskMap(int64_t cells) { args_.masks.most_cells = cells; }
   // Whether the kernel compiled for `other` computes this call too.
   bool FitsKernelOf(const Attention& other) const;
 

@@ -1,6 +1,7 @@
 #include "runtime/engine/live_search.h"
 
 #include "autotune/search/slice.h"
+#include "compiler/launch/mask_map.h"
 #include "ir/problem/problem_text.h"
 #include "support/clock.h"
 
@@ -11,6 +12,8 @@ constexpr int kMostCallsTooLong = 100;
 
 AttentionKernelArgs Narrowed(AttentionKernelArgs args, const Attention& whole,
                              const Attention& part) {
+  // The workspace has room for no larger a map than the whole's.
+  args.masks.most_cells = MaskMapShape(whole, args).cells();
   args.heads = part.heads;
   args.kv_heads = part.kv_heads;
   args.group = Divisor(part.group());

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "compiler/launch/block_map.h"
+#include "compiler/launch/mask_map.h"
 #include "ir/modifiers/modifiers.h"
 #include "ir/term/elements.h"
 
@@ -48,6 +49,7 @@ AttentionInputs::AttentionInputs(const Attention& problem, AttentionKernelArgs& 
     : NumbersOf(problem), problem_(problem), args_(args) {
   SetLengths();
   args.softcap = 4;
+  args.masks.at_any_size = 1;
   args.dropout = {7, 11, INT32_MAX / 4};
   for (const Operand operand : kOperands) {
     if (!problem[operand]) continue;
@@ -149,6 +151,43 @@ void AttentionInputs::FillLists(const SampleTensor& lists) const {
   lists.Fill([&](int64_t offset) { return &(key = keys[offset]); });
 }
 
+void AttentionInputs::FillAtRandom(Operand operand, SampleTensor& tensor) const {
+  tensor.FillAtRandom(static_cast<int>(operand),
+                      [&](double unit) { return ValueOf(problem_, operand, unit); });
+}
+
+// Gives the mask map each kind of square. The middle half of the keys is hidden or sunk. Of the
+// quarters at its sides one is left alone and one is random, and rows of squares take turns.
+void AttentionInputs::GiveStretches(Operand operand, SampleTensor& tensor) const {
+  enum Stretch : int8_t { kRandom = -1, kUnchanged, kHidden, kSunken };
+  const SampleTensor::Form& form = tensor.form();
+  if (IsFp8(form.dtype)) return;
+  // A row of nothing but sunk keys would have scores too coarse to check.
+  const bool sinks = operand == Operand::kBias && problem_.window_left == kNoLimit &&
+                     problem_.modifiers == nullptr;
+  const int64_t begin = keys_.longest() / 4 / kMapBlock * kMapBlock;
+  const int64_t end = begin == 0 ? 0 : keys_.longest() * 3 / 4 / kMapBlock * kMapBlock;
+  tensor.MixIn(operand == Operand::kMask ? std::vector{1.0, 0.0}
+                                         : std::vector<double>{0, -INFINITY, 2 * kHighestSunkBias},
+               [=, extents = form.extents, strides = form.strides](int64_t offset) {
+                 const int64_t query = strides[2] == 0 ? 0 : offset / strides[2] % extents[2];
+                 const int64_t key = offset / strides[3] % extents[3];
+                 const bool odd = query / kMapBlock % 2 != 0;
+                 if (key >= begin && key < end) return sinks && !odd ? kSunken : kHidden;
+                 return (key < begin) != odd ? kUnchanged : kRandom;
+               });
+}
+
+AttentionKernelArgs AttentionInputs::TimedArgs() const {
+  AttentionKernelArgs args = args_;
+  args.masks.at_any_size = 0;
+  if (problem_.has_map()) args.tensors[Operand::kBlockMap] = (*this)[Operand::kBlockMap].arg();
+  for (const Operand operand : {Operand::kMask, Operand::kBias}) {
+    if (timed_[operand]) args.tensors[operand] = timed_[operand]->arg();
+  }
+  return args;
+}
+
 void AttentionInputs::Make(Operand operand, Workbench& bench) {
   if (Stored(operand) == operand) {
     SampleTensor& tensor = tensors_[operand].emplace(FormOf(operand), bench);
@@ -158,8 +197,11 @@ void AttentionInputs::Make(Operand operand, Workbench& bench) {
       int64_t entry = 0;
       tensor.Fill([&](int64_t offset) { return &(entry = IndexAt(operand, offset)); });
     } else if (!problem_.signature.Writes(operand)) {
-      tensor.FillAtRandom(static_cast<int>(operand),
-                          [&](double unit) { return ValueOf(problem_, operand, unit); });
+      if (IsMaskOrBias(operand) && TakesMaskMap(problem_.signature)) {
+        GiveStretches(operand, tensor);
+        FillAtRandom(operand, timed_[operand].emplace(FormOf(operand), bench));
+      }
+      FillAtRandom(operand, tensor);
     }
   }
   args_.tensors[operand] = (*this)[operand].arg();

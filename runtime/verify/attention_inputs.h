@@ -24,6 +24,9 @@ class AttentionInputs final : public NumbersOf {
     return (*this)[operand].Row(index, problem_.signature.Columns(operand));
   }
 
+  // Those for timing, under which no more is skipped than the problem says.
+  AttentionKernelArgs TimedArgs() const;
+
   int64_t DiagonalOf(int64_t sequence) const;
   // Whether key_indices, if there are any, have this key.
   bool Lists(const Index& query_of_kv_head, int64_t key) const;
@@ -42,6 +45,8 @@ class AttentionInputs final : public NumbersOf {
   int64_t IndexAt(Operand operand, int64_t offset) const;
   int64_t ListedKey(const Index& slot) const;
   void FillLists(const SampleTensor& lists) const;
+  void FillAtRandom(Operand operand, SampleTensor& tensor) const;
+  void GiveStretches(Operand operand, SampleTensor& tensor) const;
   void Make(Operand operand, Workbench& bench);
   void MakeTable(DType dtype, int rank, Workbench& bench);
   void MakeBlockMap(Workbench& bench);
@@ -52,6 +57,7 @@ class AttentionInputs final : public NumbersOf {
   const SampleLengths keys_ = KeysOf(problem_, queries_);
   const SampleLengths pages_ = keys_.InPages(std::max<int64_t>(problem_.page_size, 1));
   PerOperand<std::optional<SampleTensor>> tensors_{};
+  PerOperand<std::optional<SampleTensor>> timed_{};  // In place of a mask or a bias.
   std::vector<SampleTensor> tables_;
 };
 

@@ -17,11 +17,7 @@ AttentionSample::AttentionSample(const Attention& problem, Workbench& bench)
   }
 }
 
-KernelArgs AttentionSample::timed_args() const {
-  AttentionKernelArgs args = inputs_.args();
-  if (problem_.has_map()) args.tensors[Operand::kBlockMap] = inputs_[Operand::kBlockMap].arg();
-  return args;
-}
+KernelArgs AttentionSample::timed_args() const { return inputs_.TimedArgs(); }
 
 size_t AttentionSample::PlaceOf(Operand output) const {
   return std::ranges::find(written_, output) - written_.begin();

@@ -1,6 +1,7 @@
 #include "runtime/verify/miniature.h"
 
 #include "compiler/launch/append_grid.h"
+#include "compiler/launch/mask_map.h"
 
 namespace jitattn {
 namespace {
@@ -18,6 +19,10 @@ Attention Shrunk(Attention small, const Blueprint& blueprint, bool thorough) {
   small.spread = {};
   small.queries = blueprint.block_q + 3;
   small.keys = RoundOf(blueprint, thorough) + blueprint.block_k + 5;
+  // Half of the keys will be hidden, and a quarter must make a square.
+  if (TakesMaskMap(small.signature))
+    small.keys = std::max<int64_t>(small.keys * (thorough || blueprint.lanes > 1 ? 2 : 1),
+                                   4 * kMapBlock + 5);
   if (blueprint.split != 0) {
     // Enough to be split.
     small.queries = 2;

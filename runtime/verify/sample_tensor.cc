@@ -73,12 +73,24 @@ void SampleTensor::FillAtRandom(int seed, const std::function<double(double)>& v
   if (IsBlockFormat(form_.dtype)) MakeBlocks(seed);
   std::mt19937 random(seed);
   std::uniform_real_distribution<double> uniform;
-  while (decoded_.size() < 1 << kPaletteBits) {
-    const std::string element = Encode(form_.dtype, value(uniform(random)));
+  const auto add = [&](double number) {
+    const std::string element = Encode(form_.dtype, number);
     palette_ += element;
     decoded_.push_back(Decode(form_.dtype, element.data()));
-  }
+  };
+  while (decoded_.size() < 1 << kPaletteBits) add(value(uniform(random)));
+  for (const double constant : constants_) add(constant);
   Fill([&](int64_t offset) { return StoredAt(offset); });
+}
+
+void SampleTensor::MixIn(std::vector<double> constants, std::function<int(int64_t)> choose) {
+  constants_ = std::move(constants);
+  choose_ = std::move(choose);
+}
+
+size_t SampleTensor::PlaceInPalette(int64_t offset) const {
+  const int constant = choose_ ? choose_(offset) : -1;
+  return constant < 0 ? PaletteIndex(offset) : (1 << kPaletteBits) + constant;
 }
 
 void SampleTensor::FillWith(std::vector<float> values) {
@@ -108,14 +120,14 @@ void SampleTensor::Poison() const {
 }
 
 const void* SampleTensor::StoredAt(int64_t offset) const {
-  if (!IsBlockFormat(form_.dtype)) return &palette_[PaletteIndex(offset) * SizeOf(form_.dtype)];
+  if (!IsBlockFormat(form_.dtype)) return &palette_[PlaceInPalette(offset) * SizeOf(form_.dtype)];
   const int bytes = Info(form_.dtype).block.bytes();
   return &palette_[PaletteIndex(offset / bytes) * bytes + offset % bytes];
 }
 
 double SampleTensor::At(const Index& index) const {
   const int64_t offset = OffsetOf(index);
-  return given_.empty() ? decoded_[PaletteIndex(offset)] : given_[offset];
+  return given_.empty() ? decoded_[PlaceInPalette(offset)] : given_[offset];
 }
 
 std::span<const float> SampleTensor::Row(const Index& index, size_t count) const {
@@ -131,7 +143,7 @@ std::span<const float> SampleTensor::Row(const Index& index, size_t count) const
       IsBlockFormat(form_.dtype) ? offset / Info(form_.dtype).block.bytes() : -1;
   for (size_t i = 0; i < count; ++i) {
     row.values[i] = first_block < 0
-                        ? scale * decoded_[PaletteIndex(offset + i * form_.strides[3])]
+                        ? scale * decoded_[PlaceInPalette(offset + i * form_.strides[3])]
                         : decoded_[PaletteIndex(first_block + i / kBlockElements) * kBlockElements +
                                    i % kBlockElements];
   }

@@ -46,6 +46,9 @@ class SampleTensor {
   // `value` maps a uniform number from 0 to 1. A block format gets random codes, and scales that
   // give a float's usual size.
   void FillAtRandom(int seed, const std::function<double(double)>& value);
+  // Before that. For each offset, `choose` gives the place of one of these, or -1 for a random
+  // value.
+  void MixIn(std::vector<double> constants, std::function<int(int64_t)> choose);
   // From now on, Row multiplies by this tensor's elements.
   void ScaleRowsBy(const SampleTensor& scales) { row_scales_ = &scales; }
   // With f32 values, by their offsets, which the host then remembers.
@@ -72,6 +75,7 @@ class SampleTensor {
   };
 
   void MakeBlocks(int seed);
+  size_t PlaceInPalette(int64_t offset) const;
 
   Form form_;
   const SampleTensor* row_scales_ = nullptr;
@@ -81,6 +85,8 @@ class SampleTensor {
   char* data_;
   std::string palette_;  // The encoded values that the hash chooses from.
   std::vector<double> decoded_;
+  std::vector<double> constants_;  // They follow the random values in the palette.
+  std::function<int(int64_t)> choose_;
   std::vector<float> given_;
   mutable std::vector<Decoded> recent_;  // Every query reads the same keys.
 };

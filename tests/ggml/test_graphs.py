@@ -112,7 +112,8 @@ def test_a_mask_one_entry_from_a_band_is_obeyed(program, seed):
 
 def test_hidden_blocks_of_another_mask_are_skipped(program):
     ring = np.roll(band(40, 2048, 2048, window=300), 150, axis=2)
-    assert "mask_mod" in check(program, as_mask(ring), unread=slice(512, 1536))
+    assert "mask_mod" not in check(program, as_mask(ring), unread=slice(512, 1536))
+    assert "mask_mod" in check(program, as_mask(ring), unread=slice(512, 1536), max_bias=8.0)
 
 
 @pytest.mark.parametrize("values", [0, 1])

@@ -1,4 +1,4 @@
-"""Masks that the provider turns into lengths and a diagonal, and masks that nearly are such."""
+"""Masks that hide blocks or end sequences early, and masks that nearly do."""
 
 import ml_dtypes
 import numpy as np
@@ -47,15 +47,17 @@ SEEN = {
         (BF16, "lowest", {}),
     ],
 )
-def test_the_result_is_that_of_the_whole_mask(dtype, hidden, attributes):
+@pytest.mark.parametrize("queries", [QUERIES, 3])
+def test_the_result_is_that_of_the_whole_mask(dtype, hidden, attributes, queries):
     floats = Draw(0, dtype).floats
-    inputs = {"q": floats(2, 2, QUERIES, 16), "k": floats(2, 1, KEYS, 16)}
+    inputs = {"q": floats(2, 2, queries, 16), "k": floats(2, 1, KEYS, 16)}
     inputs["v"] = floats(2, 1, KEYS, 16)
     value = ml_dtypes.finfo(dtype).min if hidden == "lowest" else hidden
     for name, seen in SEEN.items():
         mask = seen if hidden is False else np.where(seen, 0, value).astype(dtype)
+        mask = mask[..., :queries, :]
         node = Node("Attention", inputs | {"mask": mask}, attributes)
-        whole = np.broadcast_to(mask, (2, 1, QUERIES, KEYS))
+        whole = np.broadcast_to(mask, (2, 1, queries, KEYS))
         print(name)
         assert_close(node.ours(), node.changed(mask=whole).by_reference())
 

@@ -13,6 +13,7 @@ PARTS = {
     "serving": "quantised KV against f16; mixed batches, shared prefixes and listed keys",
     "roofline": "the plot in the docs: jitattn and the fastest peer, written to --plot",
     "modifiers": "modifiers against the built-in options, dense attention and FlexAttention",
+    "masks": "masks and biases given as tensors, against causal=True, kv_lengths and no mask",
     "training": "forward plus backward against PyTorch and oneDNN",
     "matmul": "the tiled matmul against PyTorch",
     "models": "pretrained models against eager attention and SDPA; downloads 2 GB",

@@ -78,6 +78,17 @@ Memory Arguments::RowSpans() const {
   return {Pointer(offsetof(AttentionKernelArgs, map.row_spans)), tile::Bool(true)};
 }
 
+Arguments::MaskMap Arguments::ReadMaskMap() const {
+  const size_t pointer = offsetof(AttentionKernelArgs, masks.memory);
+  return {{Pointer(pointer), Field(tile::kI64, pointer) != int64_t{0}},
+          Pointer(offsetof(AttentionKernelArgs, masks.magnitudes)),
+          Integer(offsetof(AttentionKernelArgs, masks.entry_stride)),
+          Integer(offsetof(AttentionKernelArgs, masks.head_stride)),
+          Integer(offsetof(AttentionKernelArgs, masks.columns)),
+          Integer(offsetof(AttentionKernelArgs, masks.surveyors)),
+          Integer(offsetof(AttentionKernelArgs, masks.measurers))};
+}
+
 Arguments::Bias Arguments::ReadBias() const {
   const auto field = [&](size_t offset) {
     return Integer(offsetof(AttentionKernelArgs, bias) + offset);

@@ -27,6 +27,11 @@ class Arguments : ArgumentReader {
   tile::Expr KeepsTheMap() const;
   Memory KeyRanges() const;
   Memory RowSpans() const;
+  struct MaskMap {
+    Memory memory;
+    tile::Expr magnitudes, entry_stride, head_stride, columns, surveyors, measurers;
+  };
+  MaskMap ReadMaskMap() const;
   // The BiasArgs, which are read when they are asked for.
   struct Bias {
     tile::Expr Does(BiasTask wanted) const { return task == static_cast<int>(wanted); }

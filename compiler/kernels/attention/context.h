@@ -2,6 +2,7 @@
 
 #include "compiler/contract/blueprint.h"
 #include "compiler/kernels/attention/arguments.h"
+#include "compiler/launch/mask_map.h"
 #include "ir/dialect/module.h"
 #include "ir/term/mask_bounds.h"
 
@@ -17,8 +18,10 @@ struct KernelContext {
   const attn::MaskBounds mask = arguments.signature().lists_keys()
                                     ? attn::MaskBounds{.given = module.mask()}
                                     : AnalyzeMask(module.mask());
+  // Whether blocks within the band may be skipped.
+  const bool sparse = !mask.rest.Is(attn::Bool(true)) || TakesMaskMap(arguments.signature());
   // Whether queries differ in the keys that they skip.
-  const bool banded = !(mask.band & mask.rest).Is(attn::Bool(true));
+  const bool banded = sparse || !mask.band.Is(attn::Bool(true));
 };
 
 }  // namespace jitattn::kernels

@@ -30,6 +30,22 @@ std::vector<Term> RootsOf(const Term& score, const Term& slope, const attn::Mask
   return roots;
 }
 
+bool Reads(const Term& term, Operand operand) {
+  return term->kind == Kind::kOperand && static_cast<Operand>(term->index) == operand;
+}
+
+// These two leave a term as it is unless it uses the tensor as the option does.
+Term WithoutBias(const Term& score) {
+  if (score->kind != Kind::kAdd) return score;
+  if (Reads(score[0], Operand::kBias)) return score[1];
+  return Reads(score[1], Operand::kBias) ? score[0] : score;
+}
+
+Term WithoutMask(const Term& mask) {
+  if (mask->kind == Kind::kAnd) return WithoutMask(mask[0]) & WithoutMask(mask[1]);
+  return Reads(mask, Operand::kMask) ? attn::Bool(true) : mask;
+}
+
 bool IsCostly(const Term& term) {
   return std::ranges::any_of(attn::PartsOf({term}), [](const Term& part) {
     const bool divides = part->kind >= Kind::kDivide && part->kind <= Kind::kRemainder &&
@@ -67,13 +83,15 @@ Regions::Regions(const Term& score, const attn::MaskBounds& mask, const Argument
     : score_(score),
       slope_(arguments.signature().backward ? Derivative(score) : 1.0F),
       bounds_(mask),
+      unbiased_(WithoutBias(score)),
+      also_given_(WithoutMask(mask.given)),
       arguments_(arguments),
       item_(item),
       layout_(scores),
       evaluate_(arguments, item, RootsOf(score, slope_, mask)),
       sparsity_(arguments, item, mask.rest) {
   absl::flat_hash_set<uint64_t> seen;
-  for (const Term& root : {score_, slope_, beyond_band_}) {
+  for (const Term& root : {unbiased_, slope_, beyond_band_}) {
     for (const Term& edge : EdgesOf(root)) {
       if (edge.DependsOn(Use(Input::kKey)) || !IsCostly(edge) || !seen.insert(edge->hash).second)
         continue;
@@ -129,18 +147,35 @@ Tile Regions::AtListedKeys(Operand operand, const KeyBlock& block) const {
                    [=](Values at) { return matrix.Read(Min(at[0], matrix.rows.end - 1), at[1]); });
 }
 
+Tile Regions::Load(Operand operand, const KeyBlock& block) const {
+  if (item_.list) return AtListedKeys(operand, block);
+  const bool shared = arguments_.signature().operands[operand].layout == LayoutClass::kSharedRow &&
+                      !item_.packed() && !item_.transposed();
+  return tiles_.Load(item_.ScoreRows(operand, block.first, block.keys),
+                     shared ? layout_.Only(Axis::kStream) : layout_);
+}
+
+Tile Regions::Combine(const Tile& scores, Operand operand, const KeyBlock& block,
+                      const Tile::Function& combine) const {
+  const Expr needed =
+      sparsity_.HasMark(WarpExtent(block), operand == Operand::kMask ? kMasked : kBiased);
+  // A swept tile's branch is inside its loop, so it loads beforehand, if only an empty range.
+  std::optional<Tile> early;
+  if (layout_.swept) {
+    const Range keys{Select(needed, block.keys.begin, 0), Select(needed, block.keys.end, 0)};
+    early = Load(operand, {block.first, keys});
+  }
+  return scores.When(needed, [=, this](const Tile& before) {
+    return Tile::Map({before, early ? *early : Load(operand, block)}, combine);
+  });
+}
+
 Regions::Tiles Regions::LoadOperands(const Term& term, const KeyBlock& block) const {
   Tiles loaded;
   for (const Term& part : attn::PartsOf({term})) {
     const auto operand = static_cast<Operand>(part->index);
     if (part->kind != Kind::kOperand || !IsMaskOrBias(operand)) continue;
-    const bool shared =
-        arguments_.signature().operands[operand].layout == LayoutClass::kSharedRow &&
-        !item_.packed() && !item_.transposed();
-    const Tile elements = item_.list
-                              ? AtListedKeys(operand, block)
-                              : tiles_.Load(item_.ScoreRows(operand, block.first, block.keys),
-                                            shared ? layout_.Only(Axis::kStream) : layout_);
+    const Tile elements = Load(operand, block);
     loaded.emplace(part->hash, part.is_float() ? elements : Tile::Map({elements}, [](Values x) {
                      return x[0] != 0.0F;
                    }));
@@ -173,8 +208,11 @@ Tile Regions::Apply(const Term& term, const Tile& scores, const KeyBlock& block,
 }
 
 Tile Regions::Modify(const Tile& scores, const KeyBlock& block) const {
-  if (score_.Is(Input::kScore)) return scores;
-  return Apply(score_, scores, block, LoadOperands(score_, block));
+  Tile modified = unbiased_.Is(Input::kScore)
+                      ? scores
+                      : Apply(unbiased_, scores, block, LoadOperands(unbiased_, block));
+  if (unbiased_.Is(score_)) return modified;
+  return Combine(modified, Operand::kBias, block, [](Values x) { return x[0] + x[1]; });
 }
 
 std::optional<Tile> Regions::Slope(const Tile& scores, const KeyBlock& block) const {
@@ -183,10 +221,12 @@ std::optional<Tile> Regions::Slope(const Tile& scores, const KeyBlock& block) co
   return Apply(slope_, scores, block, {});
 }
 
+Expr Regions::MaySee(const Range& keys) const {
+  return sparsity_.MayShow({item_.Heads(/*whole_block=*/true), item_.QueriesOf(item_.rows), keys});
+}
+
 BlockWalk Regions::Walk(const Range& blocks, int size, int foresight) const {
-  const BlockWalk::Test wanted = [this](const Range& keys) {
-    return sparsity_.Of({item_.Heads(/*whole_block=*/true), item_.QueriesOf(item_.rows), keys}).may;
-  };
+  const BlockWalk::Test wanted = [this](const Range& keys) { return MaySee(keys); };
   if (!arguments_.Has(Operand::kBlockMap))
     return {blocks, size, sparsity_.skips() ? wanted : nullptr, foresight};
   const Range reach =
@@ -221,7 +261,7 @@ KeyBlock Regions::VisiblePart(const KeyBlock& block) const {
   if (!sparsity_.skips()) return part;
   // A padded product costs the same however few keys it has.
   if (tiles_.pads_blocks()) {
-    part.keys.end = Select(sparsity_.Of(WarpExtent(part)).may, part.keys.end, part.keys.begin);
+    part.keys.end = Select(sparsity_.MayShow(WarpExtent(part)), part.keys.end, part.keys.begin);
   } else {
     part.keys = sparsity_.Trimmed(WarpExtent(part)).RelativeTo(block.first);
   }
@@ -267,7 +307,11 @@ Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
   }
   const Term yes = attn::Bool(true);
   const bool padded = tiles_.pads_blocks();
-  if (!padded && (bounds_.band & beyond_band_).Is(yes)) return scores;
+  Tile shown =
+      also_given_.Is(bounds_.given) ? scores : Combine(scores, Operand::kMask, block, [](Values x) {
+        return Select(x[1] != 0.0F, x[0], -tile::kInfinity);
+      });
+  if (!padded && (bounds_.band & beyond_band_).Is(yes)) return shown;
 
   const Extent extent = WarpExtent(block);
   const Range covered = padded ? Range{0, layout_.Span(Axis::kStream)} : block.keys;
@@ -275,20 +319,12 @@ Tile Regions::Mask(const Tile& scores, const KeyBlock& block) const {
       Band(extent.queries.end - 1, extent.queries.begin).RelativeTo(block.first);
   const Expr starts_early =
       bounds_.lower.empty() ? tile::Bool(false) : covered.begin < seen_by_all.begin;
-  const Expr partial =
-      bounds_.given.Is(yes) || padded
-          ? starts_early | (covered.end > seen_by_all.end) | Not(sparsity_.Of(extent).must)
-          : tile::Bool(true);
-  const Tiles operands = LoadOperands(bounds_.given, block);
-  // A tile in registers takes the given mask in a step of its own, so whole blocks skip the rest.
-  const bool apart = padded && !bounds_.given.Is(yes);
-  const Tile shown = apart
-                         ? Tile::Map({scores, Apply(bounds_.given, scores, block, operands)},
-                                     [](Values x) { return Select(x[1], x[0], -tile::kInfinity); })
-                         : scores;
-  return shown.When(partial, [this, block, operands, apart](const Tile& unmasked) {
-    const Tile beyond = apart ? Apply(bounds_.rest, unmasked, block, {})
-                              : Apply(beyond_band_, unmasked, block, operands);
+  const Expr partial = also_given_.Is(yes) ? starts_early | (covered.end > seen_by_all.end) |
+                                                 Not(sparsity_.Of(extent).must)
+                                           : tile::Bool(true);
+  const Tiles operands = LoadOperands(also_given_, block);
+  return shown.When(partial, [this, block, operands](const Tile& unmasked) {
+    const Tile beyond = Apply(beyond_band_, unmasked, block, operands);
     return WithinBand(unmasked, beyond, block);
   });
 }

@@ -24,7 +24,9 @@ class Regions {
   tile::Range KeysSeenByAny(const tile::Range& queries) const {
     return Band(queries.begin, queries.end - 1);
   }
-  // Those of `blocks` that any of the item's queries may see.
+  // Whether any of the item's queries may see any of these keys, which lie within that range.
+  tile::Expr MaySee(const tile::Range& keys) const;
+  // Those of `blocks` that they may.
   BlockWalk Walk(const tile::Range& blocks, int size, int foresight) const;
 
   // The rest are for one warp, which starts before it does anything else.
@@ -46,6 +48,10 @@ class Regions {
   tile::Tile AlongRows(const attn::Term& term) const;
   tile::Tile KeptAlongRows(const attn::Term& term) const;
   tile::Tile AtListedKeys(Operand operand, const KeyBlock& block) const;
+  tile::Tile Load(Operand operand, const KeyBlock& block) const;
+  // Joins the scores with the mask or the bias, unless the mask map says that it changes nothing.
+  tile::Tile Combine(const tile::Tile& scores, Operand operand, const KeyBlock& block,
+                     const tile::Tile::Function& combine) const;
   Tiles LoadOperands(const attn::Term& term, const KeyBlock& block) const;
   tile::Tile Apply(const attn::Term& term, const tile::Tile& scores, const KeyBlock& block,
                    Tiles inputs) const;
@@ -59,7 +65,10 @@ class Regions {
   const attn::Term score_;
   const attn::Term slope_;
   const attn::MaskBounds& bounds_;
-  const attn::Term beyond_band_ = bounds_.rest & bounds_.given;
+  // The two terms, apart from adding the bias and from the mask tensor.
+  const attn::Term unbiased_;
+  const attn::Term also_given_;
+  const attn::Term beyond_band_ = bounds_.rest & also_given_;
   const Arguments& arguments_;
   const WorkItem& item_;
   tile::TileKind& tiles_ = tile::Primitives::Current().tiles();

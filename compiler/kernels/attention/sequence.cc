@@ -114,10 +114,14 @@ Matrix Sequence::Statistics(Statistic which, const Expr& head) const {
                 static_cast<int>(which));
 }
 
-Matrix Sequence::MapRow(const Expr& head, const Expr& query) const {
+Expr Sequence::RowInAMap(const Expr& query) const {
   const Expr first =
       arguments_->Has(Operand::kQOffsets) ? batch + queries_.tokens.begin / kMapBlock : 0;
-  return arguments_->Head(Operand::kBlockMap, batch, head).Row(first + query / kMapBlock);
+  return first + query / kMapBlock;
+}
+
+Matrix Sequence::MapRow(const Expr& head, const Expr& query) const {
+  return arguments_->Head(Operand::kBlockMap, batch, head).Row(RowInAMap(query));
 }
 
 Sequence::Side Sequence::SideOf(bool keys) const {

@@ -18,7 +18,8 @@ class Sequence {
   // One head's rows, from the sequence's first.
   tile::Matrix Rows(Operand operand, const tile::Expr& head) const;
   tile::Matrix Statistics(Statistic which, const tile::Expr& head) const;
-  // The block map's row for this query.
+  // Which row of a map serves this query, and that of the block map.
+  tile::Expr RowInAMap(const tile::Expr& query) const;
   tile::Matrix MapRow(const tile::Expr& head, const tile::Expr& query) const;
 
   // Its queries or its keys, as if all the batch's lay end to end.

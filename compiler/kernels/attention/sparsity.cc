@@ -1,5 +1,6 @@
 #include "compiler/kernels/attention/sparsity.h"
 
+#include "compiler/kernels/masks/mask_row.h"
 #include "compiler/launch/block_map.h"
 
 namespace jitattn::kernels {
@@ -53,6 +54,7 @@ Sparsity::Sparsity(const Arguments& arguments, const WorkItem& item, const Term&
     : arguments_(arguments),
       item_(item),
       mapped_(arguments.Has(Operand::kBlockMap)),
+      has_tensors_(TakesMaskMap(arguments.signature())),
       by_head_(mask.DependsOn(Use(Input::kHead))),
       tests_(TestsOverBlock(mapped_ ? attn::Bool(true) : mask)),
       evaluate_(arguments, item, {tests_.may, tests_.must}) {}
@@ -88,11 +90,38 @@ Sight Sparsity::Of(const Extent& block) const {
   return {(marks.Get() & kShowsAny) != 0, (marks.Get() & kHidesAny) == 0};
 }
 
+Expr Sparsity::HasMark(const Extent& block, int marks) const {
+  if (!has_tensors_) return tile::Bool(true);
+  const Arguments::MaskMap map = arguments_.ReadMaskMap();
+  const bool turned = item_.transposed();
+  const Range& queries = turned ? block.keys : block.queries;
+  const Expr rows = Select(queries.begin < queries.end,
+                           (queries.end - 1) / kMapBlock - queries.begin / kMapBlock + 1, 0);
+  const Variable found(tile::Bool(true));
+  const auto of_head = [&](const Expr& head) {
+    const MaskRow first(map, item_.sequence, head, queries.begin);
+    const Expr has = first.HasMark(rows, turned ? block.queries : block.keys, marks);
+    found.Set(found.Get() | has);
+  };
+  If(map.memory.exists, [&] {
+    found.Set(tile::Bool(false));
+    const auto& [first, end] = block.heads;
+    if (!item_.packed()) return of_head(first);
+    tile::For({first, Select(map.head_stride != 0, end, first + 1)}, 1, of_head);
+  });
+  return found.Get();
+}
+
+Expr Sparsity::MayShow(const Extent& block) const {
+  const Expr may = Of(block).may;
+  return may & HasMark(block, kLit | kSunk);
+}
+
 Range Sparsity::Trimmed(const Extent& block) const {
   const Variable begin(block.keys.end);
   const Variable end(block.keys.begin);
   ForEachRun(block.keys, kMapBlock, [&](const Range& keys) {
-    const Expr may = Of({block.heads, block.queries, keys}).may;
+    const Expr may = MayShow({block.heads, block.queries, keys});
     begin.Set(Select(may, Min(begin.Get(), keys.begin), begin.Get()));
     end.Set(Select(may, keys.end, end.Get()));
   });

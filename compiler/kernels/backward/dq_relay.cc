@@ -181,6 +181,11 @@ void PipelinedDq::ForEachStep(const Visit& visit) const {
               });
 }
 
+Expr PipelinedDq::HasWork(const HeadSteps& steps, const Expr& first) const {
+  return steps.regions().MaySee(
+      {first, Min(first + pass_.context().blueprint.block_k, steps.keys().end)});
+}
+
 Tile PipelinedDq::WithoutAbsentKeys(const Tile& gradient) const {
   return OnlyIn({0, pass_.item().rows.size()}, gradient, pass_.context().blueprint);
 }
@@ -204,7 +209,7 @@ void PipelinedDq::Usher(const Expr& sound) const {
          [&] { relay_.AwaitCount(CounterOf(arguments, pass_.index() - 1), count); });
       const Matrix totals =
           Totals(arguments, steps.item()).WithRows({0, Select(sound, steps.keys().end, 0)});
-      relay_.Admit(BlockOf(totals, first, blueprint.block_k));
+      If(HasWork(steps, first), [&] { relay_.Admit(BlockOf(totals, first, blueprint.block_k)); });
       relay_.PublishCount(own, count);
     });
   });

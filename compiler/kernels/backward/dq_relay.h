@@ -50,6 +50,8 @@ class PipelinedDq {
 
   using Visit = std::function<void(const HeadSteps& steps, const tile::Expr& first_query)>;
   void ForEachStep(const Visit& visit) const;
+  // A step that a mask hides has none, but is still waited for and counted.
+  tile::Expr HasWork(const HeadSteps& steps, const tile::Expr& first_query) const;
 
   // A sum over the item's rows must take nothing from those past its last key.
   tile::Tile WithoutAbsentKeys(const tile::Tile& gradient) const;

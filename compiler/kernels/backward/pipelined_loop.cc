@@ -61,8 +61,10 @@ class PipelinedLoop {
   void ForEachBlock(bool consumes, const PipelinedDq::Visit& visit) const {
     if (relay_) {
       return relay_->ForEachStep([&](const HeadSteps& steps, const Expr& first) {
-        if (consumes) steps.Start();
-        visit(steps, first);
+        If(relay_->HasWork(steps, first), [&] {
+          if (consumes) steps.Start();
+          visit(steps, first);
+        });
       });
     }
     tile::For({0, pass_.members()}, 1, [&](const Expr& member) {

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "compiler/kernels/attention/sparsity.h"
+#include "compiler/kernels/steps/block_walk.h"
 #include "compiler/kernels/steps/phases.h"
 #include "compiler/tile/math.h"
 #include "compiler/tile/tile_kind.h"
@@ -31,22 +32,6 @@ Tile Weights(const Tile& scores, const Tile& shift, const Tile& minus_log2_sum, 
   // The sum rides on the multiplication that e^x would take in any case.
   return Tile::Map({scores - shift, minus_log2_sum},
                    [&target](Values x) { return target.Exp2(Fma(x[0], kLog2e, x[1])); });
-}
-
-Expr AnyIsCoarse(const Matrix& lses, const AttentionSignature& signature) {
-  const tile::Variable next(0);
-  const tile::Variable found(tile::Bool(false));
-  tile::While([&] { return (next.Get() < lses.rows.end) & Not(found.Get()); },
-              [&] {
-                const auto [misses, tried] =
-                    tile::Primitives::Current().CountMisses([&](const Expr& index) {
-                      const Expr row = Min(next.Get() + index, lses.rows.end - 1);
-                      return IsCoarse(lses.Read(row, 0), signature);
-                    });
-                found.Set(misses < tried);
-                next.Set(next.Get() + tried);
-              });
-  return found.Get();
 }
 
 // An LSE that is clearly above the recounted one is over more keys than this call has, as in ring
@@ -113,7 +98,10 @@ bool ScalesLate() {
 }
 
 Expr NeedsRecount(const Arguments& arguments, const WorkItem& item) {
-  return AnyIsCoarse(item.QueryRows(Operand::kLse), arguments.signature());
+  const Matrix lses = item.QueryRows(Operand::kLse);
+  return AnyAmong(lses.rows, [&](const Expr& row) {
+    return IsCoarse(lses.Read(row, 0), arguments.signature());
+  });
 }
 
 void WriteStatistics(const KernelContext& context,

@@ -186,10 +186,10 @@ void Run(const KernelContext& context, tile::PipelinedTiles& tiles) {
       });
     };
   };
-  const bool skips_blocks = !context.mask.rest.Is(attn::Bool(true));
-  const std::array roles = {Role{skips_blocks ? Role::Kind::kVotingProducer : Role::Kind::kProducer,
-                                 each_item(&Overlapped::Produce)},
-                            Role{Role::Kind::kConsumer, each_item(&Overlapped::Consume)}};
+  const std::array roles = {
+      Role{context.sparse ? Role::Kind::kVotingProducer : Role::Kind::kProducer,
+           each_item(&Overlapped::Produce)},
+      Role{Role::Kind::kConsumer, each_item(&Overlapped::Consume)}};
   const auto join = [&] {
     ForEachShare(context.arguments, context.blueprint, context.banded,
                  [&](const Share& share) { ForwardSteps(context, share).JoinRow(); });

@@ -11,6 +11,21 @@ tile::Range BlocksOver(const tile::Range& keys, int size) {
   return {Select(keys.begin < keys.end, keys.begin / size * size, keys.end), keys.end};
 }
 
+Expr AnyAmong(const tile::Range& range, const std::function<Expr(const Expr&)>& test) {
+  const Variable next(range.begin);
+  const Variable found(tile::Bool(false));
+  tile::While([&] { return (next.Get() < range.end) & Not(found.Get()); },
+              [&] {
+                const auto [misses, tried] =
+                    tile::Primitives::Current().CountMisses([&](const Expr& index) {
+                      return test(Min(next.Get() + index, range.end - 1));
+                    });
+                found.Set(misses < tried);
+                next.Set(next.Get() + tried);
+              });
+  return found.Get();
+}
+
 BlockWalk::BlockWalk(const tile::Range& blocks, int size, Test wanted, int foresight)
     : range_(blocks), size_(size), wanted_(std::move(wanted)) {
   if (!wanted_) return;

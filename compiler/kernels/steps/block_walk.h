@@ -7,6 +7,10 @@ namespace jitattn::kernels {
 // Blocks start on multiples of their size, so a row's sums do not depend on its neighbours.
 tile::Range BlocksOver(const tile::Range& keys, int size);
 
+// Whether the test holds at any index of the range. A whole warp must ask.
+tile::Expr AnyAmong(const tile::Range& range,
+                    const std::function<tile::Expr(const tile::Expr&)>& test);
+
 // The blocks of keys that a work item visits, in order, by their first keys. It is walked once.
 class BlockWalk {
  public:

@@ -16,6 +16,7 @@ inline constexpr std::string_view kEpilogue = "epilogue";
 inline constexpr std::string_view kJoin = "joining parts";
 
 inline constexpr std::string_view kBlockMap = "block map";
+inline constexpr std::string_view kMaskMap = "mask map";
 inline constexpr std::string_view kQueue = "ordering the work queue";
 inline constexpr std::string_view kNextBlock = "choosing the next block";
 inline constexpr std::string_view kLoadQ = "loading Q";
