@@ -234,9 +234,9 @@ double CpuSchedule::Finish(const LaunchCosts& launch) const {
     return threads.finish();
   }
   const ThreadDeal deal(Workers(launch), launch.blocks, launch.order);
-  for (int64_t first = 0; first < launch.blocks; first += deal.batch()) {
+  for (int64_t draw = 0; deal.FirstTicket(draw) < launch.blocks; ++draw) {
     double cycles = 0;
-    for (int64_t ticket = first; ticket < std::min(first + deal.batch(), launch.blocks); ++ticket)
+    for (int64_t ticket = deal.FirstTicket(draw); ticket < deal.FirstTicket(draw + 1); ++ticket)
       cycles += launch.of_block(deal.BlockOf(ticket));
     threads.Run(cycles);
   }

@@ -9,7 +9,7 @@
 
 namespace jitattn {
 
-// A thread that comes free draws the next `batch` tickets, and runs the block that each names.
+// A thread that comes free makes the next draw of tickets, and runs the block that each names.
 class ThreadDeal {
  public:
   ThreadDeal(int workers, int64_t blocks, const BlockOrder& order = {})
@@ -27,8 +27,13 @@ class ThreadDeal {
 
   int workers() const { return workers_; }
   int64_t blocks() const { return blocks_; }
-  // Neighbouring blocks share their inputs, but the last batch must be a small part of the whole.
-  int64_t batch() const { return std::max<int64_t>(blocks_ / (workers_ * 64L), 1); }
+  // The first ticket of a draw, or the count of blocks once all are drawn. Neighbouring blocks share
+  // their inputs, and each asks for the next one's. But the last draws must be a small part of the
+  // whole.
+  int64_t FirstTicket(int64_t draw) const {
+    const int64_t early = std::min(draw, early_draws_);
+    return std::min(early * early_size_ + (draw - early) * late_size_, blocks_);
+  }
 
   // Blocks go in order, but the last few runs are merged, so that their shortest come at the end.
   int64_t BlockOf(int64_t ticket) const {
@@ -44,6 +49,9 @@ class ThreadDeal {
   int64_t blocks_;
   BlockOrder order_;
   int64_t last_runs_;
+  int64_t late_size_ = std::max<int64_t>(blocks_ / (workers_ * 64L), 1);
+  int64_t early_size_ = std::max(late_size_, std::min<int64_t>(blocks_ / (workers_ * 8L), 4));
+  int64_t early_draws_ = blocks_ * 3 / 4 / early_size_;
 };
 
 }  // namespace jitattn

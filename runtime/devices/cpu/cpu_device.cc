@@ -24,10 +24,9 @@ struct Job {
     Job& job = *static_cast<Job*>(self);
     char* scratch = job.scratch + worker * job.scratch_stride;
     const int64_t blocks = job.deal.blocks();
-    const int64_t batch = job.deal.batch();
-    for (int64_t first = 0; (first = job.next.fetch_add(batch)) < blocks;) {
-      const int64_t end = std::min(first + batch, blocks);
-      for (int64_t ticket = first; ticket < end; ++ticket)
+    for (int64_t draw = job.next++; job.deal.FirstTicket(draw) < blocks; draw = job.next++) {
+      const int64_t end = job.deal.FirstTicket(draw + 1);
+      for (int64_t ticket = job.deal.FirstTicket(draw); ticket < end; ++ticket)
         job.entry(job.args, job.deal.BlockOf(ticket), scratch);
       if (job.stoppable && Interruptible::Stopping()) job.next = blocks;
     }
