@@ -14,6 +14,8 @@ Q, K, V = random_qkv(2, 2, 150, 280, 32, "f16", hkv=1)
 DOC = torch.arange(560).view(2, 280) // 90
 GAIN = torch.rand(2, generator=torch.Generator().manual_seed(0))
 
+pytestmark = pytest.mark.skipif(TARGET == "gfx950", reason="the tests' hiprtc does not know it")
+
 
 def on_this_target(**options):
     """The CPU refuses, and says what to do."""

@@ -134,7 +134,7 @@ int MatrixPlan::Registers(const Needs& needs) const {
 }
 
 float MatrixPlan::weight_gain() const {
-  if (fp8) return (Info(weights()).largest < 256 ? 128 : 256) / (blueprint.defer != 0 ? 2 : 1);
+  if (fp8) return (Info(weights()).largest < 256 ? 128 : 256) * (blueprint.defer != 0 ? 0.5F : 1);
   return flushes() ? 0x1p15F : 1;
 }
 
