@@ -154,7 +154,8 @@ def our_compile_seconds(row: Row) -> float:
 
 def turns_of_triton(row: Row) -> tuple[dict[tuple[int, ...], Turn], float]:
     """For each choice of tiles, warps and stages that fits, with the least compile time of any."""
-    turns, least = {}, math.inf
+    turns: dict[tuple[int, ...], Turn] = {}
+    least = math.inf
     tiles = RDNA_TILES if row.target.startswith("gfx1") else TILES
     for tile, stages in itertools.product(tiles, (1, 2) if row.target in SLOT_CYCLES else (2, 3)):
         start = time.perf_counter()
