@@ -3,15 +3,15 @@
 import argparse
 import csv
 import statistics
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
 import jitattn
+from benchmarks.contest import contest
+from benchmarks.peers.forms import Forms
 from benchmarks.problems import DTYPES, SUITES
-from benchmarks.timing import interleave
 
 Grid = list[list[Any]]
 SHRINK = 8
@@ -38,6 +38,10 @@ def per_tile(a: Grid, b: Grid, dtype: Any) -> Grid:
     return [[product(row, j) for j in range(len(b[0]))] for row in a]
 
 
+def check(expected: Any, result: Grid) -> None:
+    torch.testing.assert_close(joined(result), expected, atol=0.07, rtol=0)
+
+
 def main(_: argparse.Namespace) -> None:
     ratios = []
     with (SUITES / "tiled_matmul.csv").open() as file:
@@ -48,18 +52,15 @@ def main(_: argparse.Namespace) -> None:
         dtype = DTYPES[problem["dtype"]]
         a = [[torch.randn(rows, depth).to(dtype) for depth in k] for rows in m]
         b = [[(torch.randn(depth, cols) / sum(k) ** 0.5).to(dtype) for cols in n] for depth in k]
-        calls: dict[str, Callable[[], Any]] = {"jitattn": partial(jitattn.tiled_matmul, a, b)}
+        ours = partial(jitattn.tiled_matmul, a, b)
+        calls: Forms = {}
         for each in {dtype, torch.float32}:
             # The fused matmul is given its factors already joined.
             calls[f"fused in {each}"] = partial(fused, joined(a), joined(b), each)
             calls[f"per tile in {each}"] = partial(per_tile, a, b, each)
-        expected = joined(calls["jitattn"]())
-        for call in calls.values():
-            torch.testing.assert_close(joined(call()), expected, atol=0.07, rtol=0)
-        seconds = {name: statistics.median(each) for name, each in interleave(calls, 7).items()}
-        mine = seconds.pop("jitattn")
-        peer = min(seconds, key=seconds.__getitem__)
-        ratios.append(seconds[peer] / mine)
+        outcome = contest({"jitattn": ours}, {"pytorch": calls}, partial(check, joined(ours())), 7)
+        mine, peer = outcome.ours["jitattn"], outcome.best[1]
+        ratios.append(outcome.lead())
         rate = 2 * sum(m) * sum(n) * sum(k) / mine / 1e9
         print(f"{problem['name']:28} {rate:4.0f} GFLOP/s {ratios[-1]:.2f}x {peer}", flush=True)
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x")

@@ -24,10 +24,13 @@ SHAPES = [
         (1, 5003, 56),
     ]
 ]
+SHORT_SHAPES = [Shape(1, 12, 12, 256, 256, 64, 64, 1), Shape(1, 12, 12, 197, 197, 64, 64, 0)]
 
 
 def on_threads(count: int, shape: Shape, dtype: str) -> Callable[[], object]:
-    call = partial(jitattn.attention, *shape.inputs(dtype), follow_torch=True)
+    call = partial(
+        jitattn.attention, *shape.inputs(dtype), causal=bool(shape.causal), follow_torch=True
+    )
     return lambda: (torch.set_num_threads(count), call())
 
 
@@ -36,7 +39,7 @@ def main(_: argparse.Namespace) -> None:
     peaks = peak_flops()
     print("the share of it in the median and the best turn; 2 threads over 1")
     rows: dict[str, list[list[float]]] = {dtype: [] for dtype in DTYPES}
-    for shape in SHAPES:
+    for shape in SHORT_SHAPES + SHAPES:
         for dtype in DTYPES:
             samples = interleave({str(n): on_threads(n, shape, dtype) for n in {1, 2, threads}}, 15)
             shares = [
@@ -44,11 +47,15 @@ def main(_: argparse.Namespace) -> None:
                 for pick in (statistics.median, min)
             ]
             row = [*shares, ratio(samples["1"], samples["2"])]
-            rows[dtype].append(row)
+            if shape in SHAPES:
+                rows[dtype].append(row)
             print(f"{shape!s:44} {dtype:5}", *(f"{each:.2f}" for each in row), flush=True)
     for dtype, some in rows.items():
         means = map(statistics.geometric_mean, zip(*some, strict=True))
-        print(f"{'geometric mean':44} {dtype:5}", *(f"{each:.2f}" for each in means))
+        print(
+            f"{'geometric mean, from 1,024 tokens':44} {dtype:5}",
+            *(f"{each:.2f}" for each in means),
+        )
     short, long = Shape(100, 1, 1, 2000, 2000, 64, 64, 0), Shape(1, 1, 1, 20000, 20000, 64, 64, 0)
     samples = interleave(
         {str(each.sq): on_threads(threads, each, "f32") for each in (short, long)}, 7
