@@ -31,6 +31,10 @@ std::optional<std::string> WhyIllegal(const Problem& problem, const Blueprint& b
   if (const Attention* attention = problem.attention(); attention && attention->batch_invariant) {
     if (auto why = WhyNotInvariant(*attention, blueprint, target)) return why;
   }
+  if (const Attention* attention = problem.attention();
+      attention && (*attention)[Operand::kDBias] && blueprint.relay != 0) {
+    return "a relay cannot find the gradient of a bias; drop relay=1";
+  }
   if (auto why = target.WhyIllegal(NeedsOf(problem.signature(), blueprint), blueprint)) return why;
   if (blueprint.relay != 0 && blueprint.fused == 0) return "relay takes fused=1";
   return WhyNotTheseSizes(problem, blueprint);

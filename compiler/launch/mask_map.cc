@@ -40,6 +40,8 @@ bool IsWorthAMaskMap(const Attention& problem, const AttentionKernelArgs& args,
   // One row shows that a bias is dense, which is much of it if it has few.
   constexpr int kLeastRowsOfAHead = 16;
   if (args.masks.at_any_size != 0) return true;
+  // Whether a hidden NaN in V reached a row would depend on the rows beside it.
+  if (problem.batch_invariant) return false;
   if (Varies(problem, args, Operand::kBias, 1) && problem.queries < kLeastRowsOfAHead) return false;
   if (blueprint.lanes == 1) return problem.keys > kLeastGpuKeys;
   const double pairs = 1.0 * problem.batch * problem.heads *

@@ -282,6 +282,12 @@ def test_dropout_leaves_the_lse_alone_and_may_take_everything():
     assert not check(*inputs, dropout_p=1.0, seed=1, return_lse=True)[0].any()
 
 
+def test_a_gain_leaves_no_gradient_in_a_row_that_one_key_fills():
+    q, k, v = random_qkv(1, 1, 40, 40, 32, "f32")
+    k[:, :, 5] *= 3e4
+    check_gradients(random_like_out(q, v), q, k, v, dropout_p=0.25, seed=1)
+
+
 def test_a_flat_modifier_has_no_slope_where_its_root_has_a_pole():
     q, k = torch.ones(1, 1, 3, 8), -torch.ones(1, 1, 5, 8)
     v = torch.arange(40.0).view(k.shape)

@@ -56,3 +56,11 @@ def test_pairs_need_the_fixed_order():
     blueprint = "routine=dot,bq=1,bk=32,lanes=8,unroll=2,pack=1,pairs=1"
     with pytest.raises(jitattn.InvalidArgument, match="pairs=1 takes ordered=1"):
         check(*random_qkv(1, 1, 1, 8, 16, "bf16"), blueprint=blueprint)
+
+
+def test_a_hidden_nan_does_the_same_to_an_invariant_row_in_prefill_and_decode():
+    q, k, v = random_qkv(1, 2, 256, 256, 64, "f32")
+    v[:, :, :128, 0] = torch.nan
+    options = {"mask": (torch.arange(256) >= 128).view(1, 1, 1, -1), "batch_invariant": True}
+    whole, last = (jitattn.attention(x, k, v, **options)[:, :, -1] for x in (q, q[:, :, -1:]))
+    torch.testing.assert_close(whole, last, rtol=0, atol=0, equal_nan=True)

@@ -78,3 +78,9 @@ def test_the_gradient_of_a_bias_is_offered_no_relay():
     assert any("relay" in text for text in jitattn.blueprints(q, k, v, **own))
     assert not any("relay" in text for text in jitattn.blueprints(q, k, v, grads="bias", **own))
     assert "d_bias" in jitattn.explain(q, k, v, grads="bias", **own)["problem"]
+    with pytest.raises(jitattn.InvalidArgument, match="relay cannot find the gradient of a bias"):
+        jitattn.attention_backward(q=q, k=k, v=v, grads="bias", blueprint=relay(), **own)
+    with pytest.raises(jitattn.InvalidArgument, match="grads is True"):
+        jitattn.explain(q, k, v, grads=True, **own)
+    with pytest.raises(jitattn.InvalidArgument, match="give d_out, out and lse too"):
+        jitattn.explain(q, k, v, grads="bias", bias=own["bias"])

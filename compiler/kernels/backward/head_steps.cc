@@ -113,9 +113,16 @@ Tile HeadSteps::ForScores(const Weighed& weighed, const Tile& products, const Ke
                           const RowStatistics& statistics) const {
   const Tile of_weights = AfterDropout(products, block);
   Mark(phases::kDS);
+  Tile factors = weighed.sloped_weights.value_or(weighed.weights);
+  // For a key with all of a row's weight the two terms cancel, but a gain rounds them apart. Only
+  // f32 is fine enough for that to show.
+  if (arguments_.signature().operands[Operand::kQ].dtype == DType::kF32 &&
+      !arguments_.Has(Operand::kDLse)) {
+    factors = Tile::Map({factors, weighed.weights},
+                        [](Values x) { return Select(x[1] == 1.0F, 0.0F, x[0]); });
+  }
   Tile gradient =
-      Tile::Map({of_weights, weighed.sloped_weights.value_or(weighed.weights),
-                 statistics.of(Statistic::kMinusDelta)},
+      Tile::Map({of_weights, factors, statistics.of(Statistic::kMinusDelta)},
                 [gain = output_scale_](Values x) { return Fma(x[0], gain, x[2]) * x[1]; });
   if (d_bias_) d_bias_->Add(gradient, block);
   if (weighed.slope) gradient = Sloped(gradient, weighed.weights, *weighed.slope);

@@ -14,6 +14,8 @@ def _shape(value: Any) -> tuple[int, ...]:
 
 
 def names_in(grads: Iterable[str] | None) -> tuple[str, ...]:
+    if not isinstance(grads, Iterable | None):
+        raise InvalidArgument(f"grads is {grads!r}; use 'bias', 'sinks' or a list of them")
     return (grads,) if isinstance(grads, str) else tuple(grads or ())
 
 
@@ -29,6 +31,8 @@ def _room_for(name: str, q: Any, k: Any, options: Mapping[str, Any]) -> Any:
         raise InvalidArgument(f"grads has {name!r}; use 'bias' or 'sinks'")
     if options.get(name) is None:
         raise InvalidArgument(f"grads has {name!r}, but no {name} is given")
+    if any(options.get(needed) is None for needed in ("d_out", "lse")):
+        raise InvalidArgument("grads is for the backward pass, so give d_out, out and lse too")
     own, offsets = _shape(options[name]), [options.get(f"cu_seqlens_{side}") for side in "qk"]
     ragged = offsets[0] is not None and offsets[1] is not None
     if name == "sinks":
