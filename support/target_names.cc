@@ -28,13 +28,13 @@ constexpr auto kGpuTargets = std::to_array<GpuTarget>({
     {"sm_120", "rtx5060 rtx5070 rtx5080 rtx5090 rtxpro6000"},
     {"gfx90a", "mi210 mi250 mi250x"},
     {"gfx942", "mi300a mi300x mi325x"},
-    {"gfx950", "mi350x mi355x"},
+    {"gfx950", "mi350x mi355x mi355"},
     {"gfx1100", "rx7900xtx rx7900xt rx7900gre w7900 w7800"},
     {"gfx1101", "rx7800xt rx7700xt rx7700 w7700 v710"},
     {"gfx1102", "rx7600 rx7600xt w7600 w7500"},
     {"gfx1103", "780m 760m 740m"},
     {"gfx1150", "890m 880m"},
-    {"gfx1151", "8060s 8050s 8040s strixhalo"},
+    {"gfx1151", "8060s 8050s 8040s strixhalo ryzenaimax"},
     {"gfx1152", "860m"},
     {"gfx1153", ""},
     {"gfx1200", "rx9060 rx9060xt"},
@@ -45,7 +45,8 @@ constexpr auto kGpuTargets = std::to_array<GpuTarget>({
 bool IsIncidental(std::string_view word) {
   constexpr auto kWords = std::to_array<std::string_view>(
       {"nvidia", "amd", "geforce", "instinct", "pcie", "nvl", "oam", "ti", "super", "blackwell",
-       "server", "workstation", "edition", "generation", "radeon", "graphics", "dual", "slot"});
+       "server", "workstation", "edition", "generation", "radeon", "graphics", "dual", "slot",
+       "vf"});
   return std::ranges::count(kWords, word) > 0 || word.starts_with("sxm") ||
          word.starts_with("hbm") ||
          (word.ends_with("gb") && ParseInteger(word.substr(0, word.size() - 2)));
@@ -72,14 +73,16 @@ std::vector<std::string> GpuTargets() {
 }
 
 std::optional<std::string_view> FindGpuTarget(std::string_view name) {
-  // ROCm calls one card "MI250X/MI250".
-  std::string wanted = Essence(name.substr(0, name.find('/')));
+  // ROCm calls one card "MI250X/MI250", and a target "gfx942:sramecc+:xnack-".
+  std::string wanted = Essence(name.substr(0, name.find_first_of("/:")));
+  // All of that range have one GPU, whatever their numbers.
+  if (wanted.starts_with("ryzenaimax")) wanted = "ryzenaimax";
   // It is what PyTorch and nvidia-smi report for Hopper.
   if (wanted == "sm90") wanted = "sm90a";
   for (const GpuTarget& target : kGpuTargets) {
     if (wanted == Essence(target.name)) return target.name;
     for (const std::string_view product : absl::StrSplit(target.products, ' ', absl::SkipEmpty())) {
-      if (wanted == product) return target.name;
+      if (wanted == product || "rx" + wanted == product) return target.name;
     }
   }
   return std::nullopt;

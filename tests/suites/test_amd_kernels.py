@@ -8,6 +8,7 @@ LATENT = "b=32,hkv=1,sq=1,sk=8192,d=576,dv=512,v_in_k=1,v_layout=rows,dtype=bf16
 TRAINING = "op=backward,b=4,h=16,sq=4096"
 OTHERS = [
     f"{LATENT},h=128,page_size=64",
+    f"{LATENT.replace('b=32', 'b=4')},h=128,page_size=64",
     f"{LATENT},h=16",
     f"{LATENT},h=64,k_dtype=e4m3,v_dtype=e4m3,page_size=1",
     f"{TRAINING},d=64,dtype=bf16,causal=1",

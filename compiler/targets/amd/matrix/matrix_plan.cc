@@ -60,7 +60,8 @@ MatrixPlan::MatrixPlan(const Chip& on, const Needs& needs, const Blueprint& choi
   const bool is_crowded =
       needs.swaps_sides &&
       registers + kAddressesOfFourImages > chip.simd.RegistersFor(std::max(blueprint.waves, 1));
-  addresses_afresh = chip.rdna > 0 && (needs.paged() || blueprint.slices > 1 || is_crowded);
+  addresses_afresh = chip.rdna > 0 ? needs.paged() || blueprint.slices > 1 || is_crowded
+                                   : needs.paged() && blueprint.slices > 1;
 }
 
 void MatrixPlan::LayOut(const Needs& needs, bool in_one_image) {
