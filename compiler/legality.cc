@@ -11,6 +11,7 @@ std::optional<std::string> WhyNotInvariant(const Attention& problem, const Bluep
   if (blueprint.defer != 0) return "batch_invariant takes no defer";
   if (blueprint.fp8 != 0) return "batch_invariant takes no fp8";
   if (blueprint.rough_tanh != 0) return "batch_invariant takes no tanh";
+  if (blueprint.poly != 0) return "batch_invariant takes no poly";
   const Blueprint fixed = BatchInvariant(problem.signature, target);
   if (blueprint.routine == fixed.routine && blueprint.slices != fixed.slices)
     return Format("batch_invariant takes slices={}", fixed.slices);

@@ -24,7 +24,7 @@ constexpr auto kGpuTargets = std::to_array<GpuTarget>({
     {"sm_86", "a2 a10 a10g a16 a40 rtx3060 rtx3070 rtx3080 rtx3090 rtxa4000 rtxa5000 rtxa6000"},
     {"sm_89", "l4 l40 l40s rtx4060 rtx4070 rtx4080 rtx4090 rtx6000ada"},
     {"sm_90a", "h20 h100 h200 h800 gh200"},
-    {"sm_100", "b200 gb200"},
+    {"sm_100", "b200 gb200 b300 gb300"},
     {"sm_120", "rtx5060 rtx5070 rtx5080 rtx5090 rtxpro6000"},
     {"gfx90a", "mi210 mi250 mi250x"},
     {"gfx942", "mi300a mi300x mi325x"},

@@ -27,7 +27,7 @@ constexpr auto kKnownGpus = std::to_array<GpuFacts>({
     {"sm_86", "RTX 3090", 82, 1.70e9, 256, 512, 6e6, 0.94e12},
     {"sm_89", "RTX 4090", 128, 2.52e9, 256, 512, 72e6, 1.01e12, 2},
     {"sm_90a", "H100 SXM", 132, 1.83e9, 256, 4096, 50e6, 3.35e12, 2},
-    {"sm_100", "B200", 148, 1.86e9, 256, 8192, 126e6, 8e12},
+    {"sm_100", "B200", 148, 1.86e9, 256, 8192, 126e6, 8e12, 2},
     {"sm_120", "RTX 5090", 170, 2.41e9, 256, 512, 96e6, 1.79e12, 2},
     {"gfx90a", "MI250X, one die", 110, 1.7e9, 256, 1024, 8e6, 1.64e12},
     {"gfx942", "MI300X", 304, 2.1e9, 256, 2048, 256e6, 5.3e12, 2},
@@ -47,9 +47,8 @@ constexpr auto kKnownGpus = std::to_array<GpuFacts>({
 // What the blocks of one head compute, padding included.
 struct Work {
   Work(const Attention& problem, const Blueprint& blueprint) : all(problem, blueprint) {
-    // No wgmma consumer skips a block that another needs.
-    const int rows =
-        blueprint.routine == RoutineId::kWgmma ? blueprint.block_q : blueprint.warp_rows();
+    // Behind a producer, no consumer skips a block that another needs.
+    const int rows = blueprint.has_producer() ? blueprint.block_q : blueprint.warp_rows();
     const bool padded = blueprint.routine != RoutineId::kUnit;
     const auto keys_of = [&](int64_t first, int64_t last) -> int64_t {
       const int block = padded ? blueprint.block_k : 1;
@@ -214,7 +213,7 @@ double GpuModel::ForwardEstimate(const Attention& problem, const Blueprint& blue
       2000.0 / (resident > 1 || blueprint.persistent != 0 ? 2 : 1) * blocks / heads;
   const double in_flight = std::max(blueprint.stages - 1, 1);
   const double stalls =
-      blueprint.routine == RoutineId::kWgmma ? 0 : fetching / blueprint.block_k * 16 / in_flight;
+      blueprint.has_producer() ? 0 : fetching / blueprint.block_k * 16 / in_flight;
   const double head_cycles = work.pairs * per_pair + stalls + fixed;
   const double mean = std::max(head_cycles, fetching) * heads / blocks;
   // However little a block of keys costs, it must arrive first.
@@ -258,8 +257,7 @@ double GpuModel::MatmulEstimate(const Matmul& problem, const Blueprint& blueprin
   const double area = blueprint.block_q * blueprint.block_n;
   // In cycles, for one of the depth. Each warp reads all of B's block, and a warpgroup does so
   // once.
-  const int readers =
-      blueprint.routine == RoutineId::kWgmma ? blueprint.warps / 4 : blueprint.warps;
+  const int readers = blueprint.has_producer() ? blueprint.warps / 4 : blueprint.warps;
   const double fragments =
       2.0 * (blueprint.block_q + readers * blueprint.block_n) / kSharedBytesPerCycle;
   const double fetching = 2.0 * (blueprint.block_q + blueprint.block_n) / (2 * kL2BytesPerCycle);

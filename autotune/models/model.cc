@@ -19,8 +19,7 @@ std::vector<Blueprint> WithSplits(const std::vector<Blueprint>& whole, const Mat
   std::vector<Blueprint> candidates = whole;
   for (Blueprint blueprint : whole) {
     blueprint.split = 2;
-    if (blueprint.routine != RoutineId::kWgmma &&
-        MatmulGrid(problem, blueprint, cores).split().parts > 1) {
+    if (!blueprint.has_producer() && MatmulGrid(problem, blueprint, cores).split().parts > 1) {
       candidates.push_back(blueprint);
     }
   }

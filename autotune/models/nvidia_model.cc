@@ -1,8 +1,10 @@
 #include "autotune/models/nvidia_model.h"
 
+#include "autotune/models/tcgen05_candidates.h"
 #include "autotune/models/wgmma_candidates.h"
 #include "compiler/legality.h"
 #include "compiler/operations.h"
+#include "compiler/targets/nvidia/tcgen05/tcgen05_plan.h"
 
 namespace jitattn {
 namespace {
@@ -88,6 +90,7 @@ std::vector<Blueprint> NvidiaModel::MatrixCandidates(const AttentionSignature& s
 }
 
 std::vector<Blueprint> NvidiaModel::PipelinedCandidates(const Attention& problem) const {
+  if (chip_.has_tensor_memory) return Tcgen05Candidates(problem, target(), facts().sms);
   if (!chip_.has_wgmma()) return {};
   return WgmmaCandidates(problem, target(), facts().sms);
 }
@@ -105,7 +108,7 @@ std::vector<Blueprint> NvidiaModel::MatrixMatmuls(const MatmulSignature& signatu
                             .warps = warps,
                             .stages = stages,
                             .block_n = block_n,
-                            .persistent = routine == RoutineId::kWgmma ? 1 : 0});
+                            .persistent = routine == RoutineId::kMma ? 0 : 1});
     }
   };
   if (chip_.has_wgmma()) {
@@ -114,6 +117,10 @@ std::vector<Blueprint> NvidiaModel::MatrixMatmuls(const MatmulSignature& signatu
                             {128, 192, 64, 8, 4},
                             {128, 128, 64, 8, 6},
                             {128, 64, 64, 8, 6}});
+  }
+  if (chip_.has_tensor_memory) {
+    add(RoutineId::kTcgen05,
+        {{128, 256, 64, 4, 3}, {256, 128, 64, 8, 3}, {128, 128, 64, 4, 6}, {128, 64, 64, 4, 6}});
   }
   if (signature[kFactorA].dtype == DType::kF32) {
     add(RoutineId::kMma,
@@ -141,8 +148,32 @@ int NvidiaModel::MatrixSlowdown(DType dtype, bool fast) const {
   return 2 * (fast ? 1 : kTf32Products);
 }
 
+// Elsewhere, TMA comes with a producer.
+std::vector<Knob> NvidiaModel::Switches() const {
+  if (!chip_.has_tma() || chip_.has_wgmma() || chip_.has_tensor_memory) return {};
+  return {&Blueprint::tma};
+}
+
+GpuModel::Pipes NvidiaModel::Tcgen05Pipes(const AttentionSignature& signature,
+                                          const Blueprint& blueprint, int dims) const {
+  const nvidia::Tcgen05Plan plan(NeedsOf(signature, blueprint), blueprint);
+  const double size = SizeOf(plan.left_dtype);
+  // Each product reads its right side, and that of the scores reads Q too.
+  const double read =
+      size * (1.0 * dims / plan.strip_rows + 1.0 * signature.head_dim / blueprint.block_k);
+  // A polynomial trades one unit's time for another's, and only hardware can say how much pays.
+  const double share = std::min(blueprint.poly, 1) / 16.0;
+  const double rescaling = blueprint.defer != 0 ? 0 : signature.value_dim / 2.0;
+  const double instructions = 3 + 5 * share + (64 + rescaling) / blueprint.block_k;
+  // One strip with one slot waits for each of its products.
+  return {size * dims / facts().matrix_flops, read / kSharedBytesPerCycle,
+          std::max((1 - share) / facts().exps, instructions / 128) + instructions / 512,
+          plan.strips * plan.depth > 1 ? 0.4 : 1};
+}
+
 GpuModel::Pipes NvidiaModel::MatrixPipes(const AttentionSignature& signature,
                                          const Blueprint& blueprint, int dims) const {
+  if (blueprint.routine == RoutineId::kTcgen05) return Tcgen05Pipes(signature, blueprint, dims);
   const double rescaling =
       ((blueprint.defer != 0 ? 0 : signature.value_dim) + 192.0) / blueprint.block_k;
   const double softmax = std::max(1.0 / facts().exps, (6 + rescaling) / 128) + rescaling / 512;

@@ -19,6 +19,9 @@ class NvidiaModel final : public GpuModel {
   int MatrixSlowdown(DType dtype, bool fast) const override;
   Pipes MatrixPipes(const AttentionSignature& signature, const Blueprint& blueprint,
                     int dims) const override;
+  std::vector<Knob> Switches() const override;
+  Pipes Tcgen05Pipes(const AttentionSignature& signature, const Blueprint& blueprint,
+                     int dims) const;
 
   const nvidia::Chip& chip_;
 };

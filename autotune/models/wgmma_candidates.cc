@@ -1,6 +1,6 @@
 #include "autotune/models/wgmma_candidates.h"
 
-#include "autotune/models/model.h"
+#include "autotune/models/pipelined_chooser.h"
 #include "compiler/legality.h"
 #include "ir/dialect/terms.h"
 #include "ir/modifiers/modifiers.h"
@@ -19,15 +19,10 @@ Blueprint Shaped(int consumers, int slices = 1) {
           .slices = slices};
 }
 
-Blueprint With(Blueprint blueprint, Knob knob, int value) {
-  blueprint.*knob = value;
-  return blueprint;
-}
-
-class Chooser {
+class Chooser : PipelinedChooser {
  public:
   Chooser(const Attention& problem, const Target& target, int sms)
-      : problem_(problem), target_(target), sms_(sms) {}
+      : PipelinedChooser(problem, target, sms, {192, 176, 160, 128, 96, 80, 64, 32}) {}
 
   std::vector<Blueprint> All() && {
     if (problem_.signature.backward) {
@@ -43,31 +38,6 @@ class Chooser {
   }
 
  private:
-  bool Add(const Blueprint& blueprint) {
-    if (WhyIllegal(problem_, blueprint, target_)) return false;
-    if (std::ranges::count(candidates_, blueprint) == 0) candidates_.push_back(blueprint);
-    return true;
-  }
-
-  void AddLongest(const Blueprint& blueprint, int wanted = 1) {
-    for (const int block_k : {192, 176, 160, 128, 96, 80, 64, 32}) {
-      if (wanted > 0 && Add(With(blueprint, &Blueprint::block_k, block_k))) --wanted;
-    }
-  }
-
-  // Packing pays wherever the last block of a head would be a large share of its rows.
-  bool Packs() const {
-    return problem_.group() > 1 && (problem_.queries < 1024 || !problem_.is_even());
-  }
-
-  void AddPackedAndSplit(Blueprint blueprint) {
-    blueprint.pack = Packs() ? 1 : 0;
-    AddLongest(blueprint);
-    blueprint.persistent = 0;
-    if (LeavesCoresIdle(problem_, sms_) || HasFewQueries(problem_))
-      AddLongest(With(blueprint, &Blueprint::split, 1));
-  }
-
   // For two consumers and for three: the two longest blocks of keys that fit, and the longest with
   // each switch turned off.
   void Forward() {
@@ -141,11 +111,6 @@ class Chooser {
       }
     }
   }
-
-  const Attention& problem_;
-  const Target& target_;
-  const int sms_;
-  std::vector<Blueprint> candidates_;
 };
 
 }  // namespace

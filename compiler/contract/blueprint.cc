@@ -34,6 +34,8 @@ std::string_view Name(RoutineId routine) {
       return "mfma";
     case RoutineId::kWmma:
       return "wmma";
+    case RoutineId::kTcgen05:
+      return "tcgen05";
   }
   return "";
 }

@@ -10,12 +10,13 @@ namespace jitattn {
 
 // Which Routine a blueprint asks for. On one chip, a later one is the more capable.
 enum class RoutineId : int32_t {
-  kUnit,   // Plain multiply-adds. Takes every problem.
-  kDot,    // The same for a few rows, with a CPU's lanes along the depth.
-  kMma,    // NVIDIA's matrix instructions.
-  kWgmma,  // Their asynchronous ones, with a producer that feeds consumers.
-  kMfma,   // The matrix instructions of AMD's CDNA chips.
-  kWmma,   // Those of its RDNA chips.
+  kUnit,     // Plain multiply-adds. Takes every problem.
+  kDot,      // The same for a few rows, with a CPU's lanes along the depth.
+  kMma,      // NVIDIA's matrix instructions.
+  kWgmma,    // Their asynchronous ones, with a producer that feeds consumers.
+  kMfma,     // The matrix instructions of AMD's CDNA chips.
+  kWmma,     // Those of its RDNA chips.
+  kTcgen05,  // NVIDIA's products that one thread starts, with sums in tensor memory.
 };
 
 std::string_view Name(RoutineId routine);
@@ -57,11 +58,17 @@ struct Blueprint {
   int stagger = 0;  // Half the waves multiply while the others weigh.
   int xcd = 0;      // Blocks that share streams are numbered so that they share an L2 cache.
   int ordered = 0;  // The dot routine adds in the order of the unit routine, and so has its bits.
+  int poly = 0;     // So many of every 16 exponentials come from a polynomial.
+  int correct = 0;  // Warps of their own rescale the sums, while the consumers go on.
+  int tma = 0;      // Streams come by TMA, with no producer.
 
   int warp_rows() const { return block_q * slices / warps; }
   // In the dot routine each warp has streams of its own, and so a group of rows of its own.
   int groups() const { return routine == RoutineId::kDot ? warps : 1; }
   int group_rows() const { return block_q / groups(); }
+  bool has_producer() const {
+    return routine == RoutineId::kWgmma || routine == RoutineId::kTcgen05;
+  }
   auto operator<=>(const Blueprint&) const = default;
 };
 
@@ -110,6 +117,9 @@ inline constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"stagger", &Blueprint::stagger, 0, 1, KnobInfo::kByBoth},
     {"xcd", &Blueprint::xcd, 0, 1, KnobInfo::kByBoth},
     {"ordered", &Blueprint::ordered, 0, 1, KnobInfo::kByRoutine},
+    {"poly", &Blueprint::poly, 0, 8, KnobInfo::kByBoth},
+    {"correct", &Blueprint::correct, 0, 1, KnobInfo::kByBoth},
+    {"tma", &Blueprint::tma, 0, 1, KnobInfo::kByRoutine},
 });
 static_assert(sizeof(Blueprint) == (kKnobs.size() + 1) * sizeof(int), "a knob is not in kKnobs");
 

@@ -99,7 +99,8 @@ class PersistentQueueScheduler final : public PersistentScheduler {
       If(ticket < work.items(), [&] { item.Set(queue.ItemOf(ticket)); });
       return item.Get();
     };
-    auto& roles = *std::get<tile::PipelinedTiles*>(Primitives::Current().tiles().loop());
+    // Only a routine with a producer takes both knobs.
+    auto& roles = static_cast<tile::SpecializedTiles&>(Primitives::Current().tiles());
     const tile::Variable going(tile::Bool(true));
     tile::While([&] { return going.Get(); },
                 [&] {

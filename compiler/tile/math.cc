@@ -5,6 +5,7 @@
 #include <numbers>
 #include <vector>
 
+#include "compiler/tile/emitter.h"
 #include "compiler/tile/primitives.h"
 
 namespace jitattn::tile {
@@ -61,6 +62,21 @@ Expr PolynomialExp(const Expr& x, bool coarse) {
   const Expr fraction = Fma(x, std::numbers::log2e_v<float>, kBiased - rounded);
   const Expr power = FromBits(BitsOf(rounded) << kMantissaBits);
   return Select(x < kNegligible, 0.0F, Fma(Exp2Slope(fraction, coarse), fraction * power, power));
+}
+
+Expr ShortExp2(const Expr& x, bool coarse) {
+  constexpr float kBiased = kRounder + kExponentBias;
+  const int lanes = x.type().lanes;
+  const Expr held = Emitter::Current().Op("llvm.intr.maximum", x.type(),
+                                          {x, Splat(Expr(-1.0F * kExponentBias), lanes)});
+  const Expr rounded = held + kBiased;
+  const Expr fraction = held - (rounded - kBiased);
+  // Lane by lane, or LLVM would shift two as one i64.
+  std::vector<Expr> powers(lanes);
+  for (int i = 0; i < lanes; ++i)
+    powers[i] = FromBits(BitsOf(LanesOf(rounded, i, 1)) << kMantissaBits);
+  const Expr power = Concatenate(powers);
+  return Fma(Exp2Slope(fraction, coarse), fraction * power, power);
 }
 
 Expr Log(const Expr& x) {

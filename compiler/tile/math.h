@@ -12,6 +12,9 @@ inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // e^x for x <= 80, to 2e-7, or to 1e-4 if `coarse`. It is exactly 1 at 0 and exactly 0 below -64.
 Expr PolynomialExp(const Expr& x, bool coarse);
 
+// 2^x for x <= 127, as finely. It is exactly 0 from -127 down, and NaN stays NaN.
+Expr ShortExp2(const Expr& x, bool coarse);
+
 // Of a positive, normal x; NaN stays NaN.
 Expr Log(const Expr& x);
 

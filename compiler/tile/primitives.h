@@ -47,6 +47,8 @@ class Primitives {
   TileKind& tiles() { return *tiles_; }
   // The SIMD width of a tile's registers: 1 where lanes are threads.
   virtual int lanes_per_value() const = 0;
+  // Where lanes are threads, whether one instruction multiplies or adds a vector of two f32.
+  virtual bool pairs_floats() const { return false; }
   // Known once the kernel has been emitted.
   virtual LaunchShape launch_shape() const = 0;
 

@@ -55,6 +55,22 @@ float IdentityOf(Reduction reduction) {
   Fail(Fault::kInternal, "unknown reduction");
 }
 
+bool CanPair(const Registers& values) {
+  return values.size() % 2 == 0 && values[0].type() == kF32 && Primitives::Current().pairs_floats();
+}
+
+// In a few chains, so that few sums are live at once.
+Expr SumInPairs(const Registers& values) {
+  constexpr size_t kChains = 2;
+  Registers chains;
+  for (size_t i = 0; i < values.size() / 2; ++i) {
+    const Expr pair = MakeVector({values[2 * i], values[2 * i + 1]});
+    i < kChains ? chains.emplace_back(pair) : chains[i % kChains] = chains[i % kChains] + pair;
+  }
+  for (size_t i = 1; i < chains.size(); ++i) chains[0] = chains[0] + chains[i];
+  return Lane(chains[0], 0) + Lane(chains[0], 1);
+}
+
 // Combines the registers that `to` holds as one.
 Registers FoldRegisters(const Layout& from, const Registers& registers, const Layout& to,
                         Reduction reduction) {
@@ -64,6 +80,7 @@ Registers FoldRegisters(const Layout& from, const Registers& registers, const La
   }
   Registers folded;
   for (Registers& group : groups) {
+    if (reduction == Reduction::kSum && CanPair(group)) group = {SumInPairs(group)};
     // As a tree, for a short chain of dependencies. Some chips have a maximum of three.
     for (size_t i = 0; i + 1 < group.size(); i += 2) {
       Expr node = Combine(reduction, group[i], group[i + 1]);
@@ -188,6 +205,34 @@ Tile Tile::Map(const Layout& layout, const Sweep& sweep, std::vector<Tile> opera
   return {layout, sweep, std::move(produce)};
 }
 
+Tile Tile::MapInPairs(const std::vector<Tile>& operands, Function function) {
+  if (!Primitives::Current().pairs_floats()) return Map(operands, std::move(function));
+  // Each operand, spread over the whole layout. That emits nothing.
+  const Tile whole = Map(operands, [](std::span<const Expr> x) { return x[0]; });
+  std::vector<Tile> spread;
+  spread.reserve(operands.size());
+  for (const Tile& operand : operands) {
+    spread.push_back(Map(whole.layout(), whole.sweep(), {operand},
+                         [](std::span<const Expr> x) { return x[0]; }));
+  }
+  return {whole.layout(), whole.sweep(), [spread, function](const Step& step) {
+            std::vector<Registers> inputs;
+            inputs.reserve(spread.size());
+            for (const Tile& operand : spread) inputs.push_back(operand.At(step));
+            const size_t lanes = std::ranges::all_of(inputs, CanPair) ? 2 : 1;
+            Registers results;
+            for (size_t i = 0; i < inputs[0].size(); i += lanes) {
+              Registers arguments;
+              for (const Registers& x : inputs)
+                arguments.push_back(lanes == 1 ? x[i] : MakeVector({x[i], x[i + 1]}));
+              const Expr result = function(arguments);
+              for (size_t lane = 0; lane < lanes; ++lane)
+                results.push_back(LanesOf(result, lane, 1));
+            }
+            return results;
+          }};
+}
+
 const Layout& Tile::layout() const { return node_->layout; }
 const Sweep& Tile::sweep() const { return node_->sweep; }
 
@@ -292,15 +337,18 @@ Tile Tile::When(const Expr& condition, std::function<Tile(const Tile&)> change) 
 
 Tile operator+(const Tile& a, const Tile& b) { return Map2(a, b, std::plus<Expr>()); }
 Tile operator-(const Tile& a, const Tile& b) { return Map2(a, b, std::minus<Expr>()); }
-Tile operator*(const Tile& a, const Tile& b) { return Map2(a, b, std::multiplies<Expr>()); }
 Tile operator/(const Tile& a, const Tile& b) { return Map2(a, b, std::divides<Expr>()); }
+
+Tile operator*(const Tile& a, const Tile& b) {
+  return Tile::MapInPairs({a, b}, [](std::span<const Expr> x) { return x[0] * x[1]; });
+}
 
 Tile Max(const Tile& a, const Tile& b) {
   return Map2(a, b, [](const Expr& x, const Expr& y) { return Combine(Reduction::kMax, x, y); });
 }
 
 Tile Fma(const Tile& a, const Tile& b, const Tile& c) {
-  return Tile::Map({a, b, c}, [](std::span<const Expr> x) { return Fma(x[0], x[1], x[2]); });
+  return Tile::MapInPairs({a, b, c}, [](std::span<const Expr> x) { return Fma(x[0], x[1], x[2]); });
 }
 
 Tile Exp(const Tile& x, bool coarse) {

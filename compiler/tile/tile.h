@@ -62,6 +62,8 @@ class Tile {
   static Tile Map(const std::vector<Tile>& operands, Function function);
   static Tile Map(const Layout& layout, const Sweep& sweep, std::vector<Tile> operands,
                   Function function);
+  // The same, but if Primitives::pairs_floats(), `function` may get two elements at once.
+  static Tile MapInPairs(const std::vector<Tile>& operands, Function function);
 
   const Layout& layout() const;
   const Sweep& sweep() const;

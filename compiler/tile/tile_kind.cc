@@ -3,6 +3,29 @@
 #include "support/error.h"
 
 namespace jitattn::tile {
+namespace {
+
+class VariableHome final : public Accumulator::Home {
+ public:
+  explicit VariableHome(Layout layout) : sums_(std::move(layout)) {}
+  Tile Get() const override { return sums_.Get(); }
+  void Set(const Tile& value) const override { sums_.Set(value); }
+
+ private:
+  TileVariable sums_;
+};
+
+}  // namespace
+
+void Exchange::Multiply(const Matrix& left, const Matrix& right) {
+  Open();
+  Add(left, right);
+  Send();
+}
+
+Accumulator TileKind::NewAccumulator(Axis axis, int extent) const {
+  return {axis, std::make_shared<VariableHome>(ProductLayout(axis, extent))};
+}
 
 Tile TileKind::RowDots(const Matrix& left, const Matrix& right) {
   const int columns = left.MostColumns();
@@ -26,7 +49,7 @@ Tile TileKind::RowDots(const Matrix& left, const Matrix& right) {
 }
 
 PendingSum TileKind::Into(const Accumulator& sums, PendingTile total) {
-  return PendingSum([sums, total]() mutable { sums.sums_.Set(std::move(total).Await()); });
+  return PendingSum([sums, total]() mutable { sums.sums_->Set(std::move(total).Await()); });
 }
 
 PendingSum TileKind::MultiplyInto(const Accumulator& sums, const Tile& left, const Matrix& right,
@@ -40,5 +63,15 @@ PendingSum TileKind::MultiplyInto(const Accumulator& sums, const Matrix& left,
 }
 
 SequentialRelay& SequentialTiles::relay() { Fail(Fault::kInternal, "this routine has no relay"); }
+
+PendingTile DelegatedTiles::Mma(const Tile& /*left*/, const Matrix& /*right*/,
+                                const std::optional<Tile>& /*addend*/) {
+  Fail(Fault::kInternal, "this routine multiplies only through an exchange");
+}
+
+PendingTile DelegatedTiles::Product(const Matrix& /*left*/, const Matrix& right,
+                                    const Tile& addend) {
+  return Mma(addend, right, std::nullopt);
+}
 
 }  // namespace jitattn::tile

@@ -107,8 +107,36 @@ class PipelinedRelay : public Relay {
   virtual void Admit(const Matrix& totals) = 0;
 };
 
+// Takes products from the multiplier to the consumers, and left sides back. Each strip has its own
+// room for one product, or for two if DelegatedTiles::runs_ahead(). Both ends go in the same order.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  // The multiplier's end. The matrices are from pipes, and only `name` and `data` need be given of
+  // one that is not from a directory.
+  // Waits for room, and starts from zero.
+  virtual void Open() = 0;
+  // Adds left x right, summed over their columns if `left` is held, and otherwise over their rows.
+  virtual void Add(const Matrix& left, const Matrix& right) = 0;
+  virtual void Send() = 0;
+  void Multiply(const Matrix& left, const Matrix& right);
+  // sums += the next left side x right.
+  virtual void MultiplyInto(const Accumulator& sums, const Matrix& right) = 0;
+
+  // The consumers' end.
+  virtual Tile Take() = 0;
+  // With Blueprint::correct, once for each product: has the sums scaled before they are next added
+  // to. No factor is negative.
+  virtual void Correct(const Tile& factor) = 0;
+  // Frees the product's room, and with it gives a left side: either always or never.
+  virtual void Give(const std::optional<Tile>& left) = 0;
+};
+
 class SequentialTiles;
 class PipelinedTiles;
+class DelegatedTiles;
+using Loop = std::variant<SequentialTiles*, PipelinedTiles*, DelegatedTiles*>;
 
 // How one routine holds, moves and multiplies tiles. Tiles run along Axis::kRow and one other.
 class TileKind {
@@ -116,7 +144,7 @@ class TileKind {
   virtual ~TileKind() = default;
 
   // The kind of loop that it needs.
-  virtual std::variant<SequentialTiles*, PipelinedTiles*> loop() = 0;
+  virtual Loop loop() = 0;
 
   // The layout of a product whose other axis is `axis`.
   virtual Layout ProductLayout(Axis axis, int extent) const = 0;
@@ -148,9 +176,7 @@ class TileKind {
   // leaves room to tell, it is rounded as Multiply would round it, so that the two cancel.
   virtual Tile RowDots(const Matrix& left, const Matrix& right);
 
-  Accumulator NewAccumulator(Axis axis, int extent) const {
-    return Accumulator(ProductLayout(axis, extent));
-  }
+  virtual Accumulator NewAccumulator(Axis axis, int extent) const;
   // left x right, summed over the axis that the two share. `right` is from a channel.
   PendingTile Multiply(const Tile& left, const Matrix& right) {
     return Mma(left, right, std::nullopt);
@@ -174,7 +200,7 @@ class TileKind {
 // Every warp both fetches and computes.
 class SequentialTiles : public TileKind {
  public:
-  std::variant<SequentialTiles*, PipelinedTiles*> loop() final { return this; }
+  Loop loop() final { return this; }
 
   // A left side of a product that lasts for the whole block.
   virtual Tile LoadOperand(const Matrix& matrix) = 0;
@@ -186,17 +212,16 @@ class SequentialTiles : public TileKind {
   virtual SequentialRelay& relay();
 };
 
-// Some warps fetch and the others compute, and a product runs until it is awaited.
-class PipelinedTiles : public TileKind {
+// Some warps fetch and the others compute.
+class SpecializedTiles : public TileKind {
  public:
-  std::variant<SequentialTiles*, PipelinedTiles*> loop() final { return this; }
-
   // What one group of warps does.
   struct Role {
     enum class Kind : uint8_t {
       kProducer,        // One lane may do it alone.
       kVotingProducer,  // It needs a whole warp.
       kUsher,           // One lane of a spare warp, for a Relay.
+      kMultiplier,      // One whole warp, for DelegatedTiles.
       kConsumer,
     };
     Kind kind;
@@ -208,6 +233,13 @@ class PipelinedTiles : public TileKind {
   virtual Expr Agree(const std::function<Expr()>& choose) = 0;
   // For one of Needs::inputs(). A pass that swaps sides sends its own matrices down the same pipes.
   virtual Pipe& PipeFor(std::string_view name) = 0;
+};
+
+// Consumers start their own products, and each runs until it is awaited.
+class PipelinedTiles : public SpecializedTiles {
+ public:
+  Loop loop() final { return this; }
+
   // If the blueprint has one.
   virtual PipelinedRelay& relay() = 0;
 
@@ -221,6 +253,27 @@ class PipelinedTiles : public TileKind {
   using TileKind::Multiply;
   // left x right, both from pipes, summed over their columns.
   virtual PendingTile Multiply(const Matrix& left, const Matrix& right) = 0;
+};
+
+// A multiplier starts every product, for one strip of consumers after another. Both acquire and
+// release what is held. Only the multiplier releases a stream's blocks, which stay until its
+// products so far are over. Consumers acquire one only for its numbers.
+//
+// An accumulator waits by itself for the products of all the left sides that have been given.
+class DelegatedTiles : public SpecializedTiles {
+ public:
+  Loop loop() final { return this; }
+
+  // There is one for each product that is not added to an accumulator.
+  virtual Exchange& exchange(int index) = 0;
+  // Whether a product can start while the consumers still work on the one before.
+  virtual bool runs_ahead() const = 0;
+  // For the multiplier, which uses an exchange only in here.
+  virtual void ForEachStrip(const std::function<void()>& body) = 0;
+
+ private:
+  PendingTile Mma(const Tile& left, const Matrix& right, const std::optional<Tile>& addend) final;
+  PendingTile Product(const Matrix& left, const Matrix& right, const Tile& addend) final;
 };
 
 }  // namespace jitattn::tile

@@ -107,7 +107,8 @@ Settings::Settings(const jitattn_context_options& options)
         static_cast<CompileMode>(JITATTN_COMPILE_AUTO + mode->Choice({"auto", "wait", "never"}));
   }
   if (const auto target = Setting("JITATTN_SIMULATE")) {
-    simulate = FindGpuTarget(target->value).value_or("");
+    // That chip has no target of its own, and runs its family's code.
+    simulate = target->value == "sm_103" ? "sm_103" : FindGpuTarget(target->value).value_or("");
     Require(!simulate.empty(), "environment: JITATTN_SIMULATE is '{}'; use {}", target->value,
             GpuTargetChoices());
   }

@@ -9,7 +9,7 @@ namespace {
 // So many rows of a stream fill every ring of buffers. An mbarrier's parity comes back only after
 // two laps.
 int RoundOf(const Blueprint& blueprint, bool thorough) {
-  const int laps = thorough && blueprint.routine == RoutineId::kWgmma ? 2 : 1;
+  const int laps = thorough && (blueprint.has_producer() || blueprint.tma != 0) ? 2 : 1;
   return laps * blueprint.stages * blueprint.block_k;
 }
 

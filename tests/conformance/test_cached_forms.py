@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from reference import Text, assert_accurate, batches, check, formats, random_qkv
+from reference import Text, assert_accurate, batches, check, formats, random_qkv, with_a_producer
 from test_serving import random_options
 
 import jitattn
@@ -28,8 +28,9 @@ def random_lists(sequences, heads, count):
 
 def any_blueprint(q, k, v, options, rng):
     listed = jitattn.blueprints(q, k, v, **options)
-    kind = rng.choice(["split", "wgmma", "wgmma", "dot", "mma", "mfma", "routine"])
-    return rng.choice([text for text in listed if kind in text] or listed[:3])
+    kind = rng.choice(["split", "piped", "piped", "dot", "mma", "mfma", "routine"])
+    of_kind = with_a_producer(listed) if kind == "piped" else [x for x in listed if kind in x]
+    return rng.choice(of_kind or listed[:3])
 
 
 # Each target takes seeds of its own.

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from reference import DTYPES, _warp_orders
+from reference import DTYPES, _warp_orders, with_a_producer
 from test_properties import scattered
 
 import jitattn
@@ -57,9 +57,7 @@ def test_any_grids(seed):
     if rng.random() < 0.4:
         options["out"] = laid_out(rng, m, n, options["out_dtype"], aligned)
     candidates = jitattn.blueprints(a, b, **options)
-    best = [text for text in candidates if "wgmma" in text] or [
-        text for text in candidates if "unit" not in text
-    ]
+    best = with_a_producer(candidates) or [text for text in candidates if "unit" not in text]
     check_exact(
         a, b, blueprint=rng.choice(best if best and rng.random() < 0.7 else candidates), **options
     )
@@ -110,10 +108,12 @@ def test_a_split_depth_with_more_tiles_than_the_arguments_hold():
     check_exact(
         a,
         b,
-        blueprint=next(text for text in candidates if "wgmma" not in text and "split" not in text)
+        blueprint=next(
+            text for text in candidates if "persistent" not in text and "split" not in text
+        )
         + ",split=64",
     )
-    check_exact(a, b, blueprint=next((text for text in candidates if "wgmma" in text), None))
+    check_exact(a, b, blueprint=next(iter(with_a_producer(candidates)), None))
 
 
 def test_sums_are_f32_and_an_empty_depth_gives_zeros():

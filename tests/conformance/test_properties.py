@@ -6,7 +6,7 @@ import random
 
 import pytest
 import torch
-from reference import DTYPES, FP8, check, random_qkv
+from reference import DTYPES, FP8, check, random_qkv, with_a_producer
 
 import jitattn
 
@@ -119,6 +119,5 @@ def test_any_combination(seed):
     if rng.random() < 0.8:
         blueprints = jitattn.blueprints(q, k, v, **options)
         # At these small sizes the fastest routine would seldom be chosen.
-        wgmma = [text for text in blueprints if "wgmma" in text]
-        options["blueprint"] = rng.choice(wgmma or blueprints)
+        options["blueprint"] = rng.choice(with_a_producer(blueprints) or blueprints)
     check(q, k, v, **options)

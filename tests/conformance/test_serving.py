@@ -6,7 +6,7 @@ import random
 
 import pytest
 import torch
-from reference import DTYPES, FP8, assert_accurate, batches, check, random_qkv
+from reference import DTYPES, FP8, assert_accurate, batches, check, random_qkv, with_a_producer
 
 import jitattn
 
@@ -77,8 +77,9 @@ def test_any_batch(seed):
         }
     if rng.random() < 0.7:
         listed = jitattn.blueprints(q, k, v, **where, **options)
-        kind = rng.choice(["split", "split", "wgmma", "dot", "routine"])
-        where["blueprint"] = rng.choice([text for text in listed if kind in text] or listed)
+        kind = rng.choice(["split", "split", "piped", "dot", "routine"])
+        of_kind = with_a_producer(listed) if kind == "piped" else [x for x in listed if kind in x]
+        where["blueprint"] = rng.choice(of_kind or listed)
     batches.assert_each_accurate(batches.run(q, k, v, **where, **options), sequences, options)
 
 

@@ -191,3 +191,15 @@ def test_with_no_gpu_it_says_so_and_fails(kit):
     ran = kit(CUDA_VISIBLE_DEVICES="")
     assert ran.returncode == 1
     assert "while opening the GPU" in ran.stdout
+
+
+def test_blackwell_is_measured_and_raced_on_tcgen05(simulated):
+    problems = [
+        "--problem=h=2,sq=256,sk=512,d=64,dtype=bf16",
+        "--problem=op=backward,sq=256,d=64,dtype=bf16",
+    ]
+    ran, records = simulated(
+        "peaks", "race", *problems, "--blueprint=routine=tcgen05", "--peers=none", target="sm_100"
+    )
+    assert ran.returncode == 0
+    assert sum("routine=tcgen05" in x.get("blueprint", "") for x in passed(records)) == 2

@@ -11,3 +11,9 @@ jitattn_test(conformance_sm_80 COMMAND ${pytest} tests/conformance
   ENVIRONMENT JITATTN_SIMULATE=sm_80)
 jitattn_test(conformance_sm_90a COMMAND ${pytest} tests/conformance
   ENVIRONMENT JITATTN_SIMULATE=sm_90a)
+jitattn_test(blackwell COMMAND ${pytest} tests/nvidia/test_blackwell.py
+  ENVIRONMENT JITATTN_SIMULATE=sm_100 ${triton})
+jitattn_test(tma_sm_120 COMMAND ${pytest} tests/nvidia/test_mma_tma.py
+  ENVIRONMENT JITATTN_SIMULATE=sm_120)
+jitattn_test(conformance_sm_100 COMMAND ${pytest} tests/conformance
+  ENVIRONMENT JITATTN_SIMULATE=sm_100 JITATTN_SIMULATE_SEED=5 JITATTN_TEST_SHARE=2/6)

@@ -218,3 +218,7 @@ def check(q, k, v, **options):
     assert len(seen) == 1
     assert_accurate(result, q, k, v, **options)
     return result
+
+
+def with_a_producer(blueprints):
+    return [text for text in blueprints if text.startswith(("routine=wgmma", "routine=tcgen05"))]

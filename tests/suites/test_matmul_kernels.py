@@ -22,6 +22,8 @@ def test_each_problem_compiles_to_matrix_instructions_with_no_spills(target):
         used = resources(target, problem)
         assert [count for name, count in used.items() if "spill" in name] in ([0], [0, 0])
         assert used["loop_matrix_instructions"] > 0
+        if target == "sm_100":
+            assert "tcgen05.mma" in command("dump", problem, "--target", target)
         if target == "sm_90a":
             assert used["ptxas_c75xx_messages"] == 0
             ptx = command("dump", problem, "--target", target)

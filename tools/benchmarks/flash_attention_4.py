@@ -1,4 +1,4 @@
-"""Our predicted Hopper kernels' loops beside FlashAttention-4's, and its Blackwell softmax.
+"""Our predicted Hopper loops and Blackwell softmax, beside FlashAttention-4's.
 
 They are counted with no GPU.
 """
@@ -76,13 +76,19 @@ def work_of(call: Call) -> Work:
     return Work.backward(*dims) if call.backward else Work.forward(*dims, call.softcap > 0)
 
 
-def ours(problem: str, work: Work, kv_bytes: int = 2) -> Loops:
+def predicted(problem: str, target: str) -> tuple[str, bytes]:
+    """Our blueprint, and its binary."""
+
     def command(name: str, *more: str) -> bytes:
-        arguments = [f"--problem={problem}", "--target=sm_90a", *more]
+        arguments = [f"--problem={problem}", f"--target={target}", *more]
         return subprocess.check_output(["jitattn", name, *arguments])
 
     blueprint = json.loads(command("explain", "--json"))["blueprint"]
-    binary = command("dump", f"--blueprint={blueprint}", "--stage=binary")
+    return blueprint, command("dump", f"--blueprint={blueprint}", "--stage=binary")
+
+
+def ours(problem: str, work: Work, kv_bytes: int = 2) -> Loops:
+    blueprint, binary = predicted(problem, "sm_90a")
     if "op=backward" not in problem:
         work = work.under(blueprint, kv_bytes)
     return Loops.of(f"jitattn {blueprint}", binary, work)
@@ -119,7 +125,11 @@ def main(options: argparse.Namespace) -> None:
             compare_decodes(problem, options.opcodes)
     for name, call in SOFTMAXES.items():
         if re.search(options.match, name):
-            turn = softmax_turn(call.file("cubin").read_bytes())
-            share = turn.mix["MUFU"]
-            print(f"{name}: a softmax warp, with {share:.2f} exponentials a score by MUFU")
-            Loops("FlashAttention-4", turn, None).report(options.opcodes)
+            print(f"{name}: a softmax warp", flush=True)
+            blueprint, binary = predicted(problem_of(call), "sm_100")
+            binaries = {"FlashAttention-4": call.file("cubin").read_bytes()}
+            for whose, each in (binaries | {f"jitattn {blueprint}": binary}).items():
+                turn = softmax_turn(each)
+                Loops(f"{turn.mix['MUFU']:.2f} by MUFU: {whose}", turn, None).report(
+                    options.opcodes
+                )

@@ -13,7 +13,7 @@ PROBLEMS = [
     "d=128,dtype=bf16,aligned=0",
     "d=128,dtype=e4m3,aligned=0",
 ]
-TARGETS = ["sm_80", "sm_90a"]
+TARGETS = ["sm_80", "sm_90a", "sm_100"]
 
 
 def seconds(problem: str, target: str) -> float:

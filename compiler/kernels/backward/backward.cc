@@ -14,6 +14,7 @@
 #include "compiler/kernels/backward/dq_relay.h"
 #include "compiler/kernels/backward/loops.h"
 #include "compiler/kernels/steps/phases.h"
+#include "support/error.h"
 
 namespace jitattn::kernels {
 
@@ -54,8 +55,11 @@ void EmitBackward(const KernelContext& context) {
     add_pass(Phase::kMain, {.transposed = false, .of_scores = true});
   } else {
     launches.emplace_back(Phase::kClear, [&] { ClearRelay(context); });
-    launches.emplace_back(
-        Phase::kMain, [&] { Match(loop, [&](auto* tiles) { WriteRelayedDQ(context, *tiles); }); });
+    launches.emplace_back(Phase::kMain, [&] {
+      Match(
+          loop, [&](auto* tiles) { WriteRelayedDQ(context, *tiles); },
+          [](tile::DelegatedTiles*) { Fail(Fault::kInternal, "this routine has no relay"); });
+    });
   }
   add_pass(Phase::kKeys, {.transposed = true, .of_scores = true, .of_values = fused});
   if (!fused) add_pass(Phase::kValues, {.transposed = true, .of_values = true});

@@ -122,8 +122,8 @@ Tile HeadSteps::ForScores(const Weighed& weighed, const Tile& products, const Ke
                         [](Values x) { return Select(x[1] == 1.0F, 0.0F, x[0]); });
   }
   Tile gradient =
-      Tile::Map({of_weights, factors, statistics.of(Statistic::kMinusDelta)},
-                [gain = output_scale_](Values x) { return Fma(x[0], gain, x[2]) * x[1]; });
+      Tile::MapInPairs({of_weights, factors, statistics.of(Statistic::kMinusDelta)},
+                       [gain = output_scale_](Values x) { return Fma(x[0], gain, x[2]) * x[1]; });
   if (d_bias_) d_bias_->Add(gradient, block);
   if (weighed.slope) gradient = Sloped(gradient, weighed.weights, *weighed.slope);
   Mark(item_.transposed() ? phases::kDK : phases::kDQ);

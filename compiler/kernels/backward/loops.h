@@ -13,4 +13,8 @@ void RunStatistics(const KernelContext& context, tile::SequentialTiles& tiles);
 void RunPass(const KernelContext& context, const Wanted& wanted, tile::PipelinedTiles& tiles);
 void RunStatistics(const KernelContext& context, tile::PipelinedTiles& tiles);
 
+// The same, but one warp starts all the products.
+void RunPass(const KernelContext& context, const Wanted& wanted, tile::DelegatedTiles& tiles);
+void RunStatistics(const KernelContext& context, tile::DelegatedTiles& tiles);
+
 }  // namespace jitattn::kernels

@@ -94,7 +94,8 @@ void WriteWarpsStatistics(const Arguments& arguments, const WorkItem& item, cons
 }  // namespace
 
 bool ScalesLate() {
-  return std::holds_alternative<tile::PipelinedTiles*>(tile::Primitives::Current().tiles().loop());
+  return !std::holds_alternative<tile::SequentialTiles*>(
+      tile::Primitives::Current().tiles().loop());
 }
 
 Expr NeedsRecount(const Arguments& arguments, const WorkItem& item) {
@@ -133,9 +134,9 @@ Tile Reweigh(const Scaled& scaled, const RowStatistics& statistics, bool coarse_
         {scores, statistics.of(Statistic::kShift), gain, Tile(1.0F) / gain},
         [](Values x) { return Select(x[1] == 0.0F, x[0], (x[0] * x[2] - x[1]) * x[3]); });
   });
-  return Tile::Map({lowered, gain * kLog2e, statistics.of(Statistic::kMinusLog2Sum)}, [](Values x) {
-    return tile::Primitives::Current().Exp2(Fma(x[0], x[1], x[2]));
-  });
+  return Tile::MapInPairs(
+      {lowered, gain * kLog2e, statistics.of(Statistic::kMinusLog2Sum)},
+      [](Values x) { return tile::Primitives::Current().Exp2(Fma(x[0], x[1], x[2])); });
 }
 
 }  // namespace jitattn::kernels

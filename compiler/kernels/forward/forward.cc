@@ -2,7 +2,8 @@
 #include "compiler/kernels/forward/forward.h"
 
 #include "compiler/kernels/attention/needs.h"
-#include "compiler/kernels/forward/forward_steps.h"
+#include "compiler/kernels/forward/delegated_loop.h"
+#include "compiler/kernels/forward/piped_item.h"
 #include "compiler/kernels/steps/phases.h"
 
 namespace jitattn::kernels {
@@ -59,35 +60,12 @@ void RunSequentially(const KernelContext& context, const ForwardSteps& steps,
   for_each_warp([&] { steps.Write(); });
 }
 
-// A producer feeds consumers through pipes, and a consumer's products run while it does a softmax.
-class Overlapped {
+// A consumer's products run while it does a softmax.
+class Overlapped : PipedItem {
  public:
   Overlapped(const KernelContext& context, tile::PipelinedTiles& tiles, const Share& share)
-      : blueprint_(context.blueprint),
-        tiles_(tiles),
-        steps_(context, share),
-        q_(tiles.PipeFor(Name(Operand::kQ))),
-        k_(tiles.PipeFor(Name(Operand::kK))),
-        v_(tiles.PipeFor(Name(Operand::kV))) {}
-
-  Expr has_work() const { return steps_.has_work(); }
-
-  // In the order of use. K goes first, while the last item's result may still hold Q's buffer.
-  void Produce() const {
-    const BlockWalk walk = steps_.Walk(1);
-    const tile::Range& blocks = walk.range();
-    Mark(phases::kLoadKV);
-    If(blocks.begin < blocks.end, [&] { k_.Send(Block(Operand::kK, blocks.begin)); });
-    Mark(phases::kLoadQ);
-    q_.Send(steps_.item().QueryRows(Operand::kQ));
-    walk.ForEach([&](const Expr& key) {
-      Mark(phases::kLoadKV);
-      const Expr next = walk.After(key);
-      If(next < blocks.end, [&] { k_.Send(Block(Operand::kK, next)); }, [&] { k_.Flush(); });
-      v_.Send(Block(Operand::kV, key));
-    });
-    v_.Flush();
-  }
+      : PipedItem(context, tiles, share), tiles_(tiles) {}
+  using PipedItem::has_work;
 
   void Consume() const {
     const BlockWalk walk = steps_.Walk(1);
@@ -99,16 +77,10 @@ class Overlapped {
     } else {
       InOrder(query, walk);
     }
-    if (blueprint_.outbox != 0) q_.Release();
-    steps_.Write();
-    if (blueprint_.outbox == 0) q_.Release();
+    Write();
   }
 
  private:
-  Matrix Block(Operand operand, const Expr& key) const {
-    return BlockOf(steps_.item().KeyRows(operand, steps_.keys()), key, blueprint_.block_k);
-  }
-
   PendingTile Score(const Matrix& query, const Expr& key) const {
     Mark(phases::kLoadKV);
     const Matrix keys = k_.Acquire(Block(Operand::kK, key));
@@ -167,35 +139,16 @@ class Overlapped {
     Collect(Accumulate(weights.Get(), last));
   }
 
-  const Blueprint& blueprint_;
   tile::PipelinedTiles& tiles_;
-  const ForwardSteps steps_;
-  tile::Pipe& q_;
-  tile::Pipe& k_;
-  tile::Pipe& v_;
 };
 
 void Run(const KernelContext& context, tile::PipelinedTiles& tiles) {
-  using Role = tile::PipelinedTiles::Role;
-  const auto each_item = [&](void (Overlapped::*part)() const) {
-    return [&, part] {
-      Mark(phases::kSetUp);
-      ForEachShare(context.arguments, context.blueprint, context.banded, [&](const Share& share) {
-        const Overlapped item(context, tiles, share);
-        If(item.has_work(), [&] { (item.*part)(); });
-      });
-    };
-  };
-  const std::array roles = {
-      Role{context.sparse ? Role::Kind::kVotingProducer : Role::Kind::kProducer,
-           each_item(&Overlapped::Produce)},
-      Role{Role::Kind::kConsumer, each_item(&Overlapped::Consume)}};
-  const auto join = [&] {
-    ForEachShare(context.arguments, context.blueprint, context.banded,
-                 [&](const Share& share) { ForwardSteps(context, share).JoinRow(); });
-  };
-  If(context.blueprint.split != 0 ? context.arguments.split.joining != 0 : tile::Bool(false), join,
-     [&] { tiles.Specialize(roles); });
+  RunRoles(context, tiles,
+           {{Role::Kind::kConsumer, ForEachItem(context, tiles, &Overlapped::Consume)}});
+}
+
+void Run(const KernelContext& context, tile::DelegatedTiles& tiles) {
+  RunDelegated(context, tiles);
 }
 
 void Run(const KernelContext& context, tile::SequentialTiles& tiles) {
@@ -222,7 +175,10 @@ Needs ForwardNeeds(const AttentionSignature& signature, const Blueprint& bluepri
   needs.knobs = {&Blueprint::pack,       &Blueprint::split,   &Blueprint::slices,
                  &Blueprint::defer,      &Blueprint::overlap, &Blueprint::turns,
                  &Blueprint::persistent, &Blueprint::queue,   &Blueprint::outbox,
-                 &Blueprint::stagger,    &Blueprint::xcd};
+                 &Blueprint::stagger,    &Blueprint::xcd,     &Blueprint::correct};
+  // A wider output takes no fused scale, and so none of the polynomial's exponents.
+  if (signature.operands[Operand::kOut].dtype != DType::kF32)
+    needs.knobs.push_back(&Blueprint::poly);
   if (ToleratesRoughTanh(signature)) needs.knobs.push_back(&Blueprint::rough_tanh);
   return needs;
 }

@@ -147,7 +147,8 @@ Scaled ForwardSteps::Cap(const Tile& products, const Tile& scale) const {
   return {Tile::Map({products, factor}, tanh), cap, rough};
 }
 
-SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block, bool rescales) const {
+SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block, bool rescales,
+                                const std::function<void(const Tile&)>& announce) const {
   const AttentionSignature& signature = context_.arguments.signature();
   Mark(phases::kScore);
   const auto [scores, fused_gain, rough_tanh] = Scale(products, block);
@@ -157,7 +158,10 @@ SoftmaxStep ForwardSteps::Weigh(const Tile& products, const KeyBlock& block, boo
       .fused_gain = fused_gain,
       .rough_tanh = rough_tanh,
       .weight_gain = tiles_.applies_gain() ? 1 : tiles_.weight_gain(),
-      .in_order = context_.blueprint.ordered != 0};
+      .in_order = context_.blueprint.ordered != 0,
+      .by_polynomial = context_.blueprint.poly,
+      .coarse_polynomial = ToleratesRoughTanh(signature),
+      .announce = announce};
   const Tile masked = regions_.Mask(scores, block);
   const bool rarely = rescales && options.ignored_growth > 0 && fused_gain && !rough_tanh;
   const auto rescale = [&](const Tile& correction) {

@@ -40,7 +40,9 @@ class ForwardSteps {
   void Start() const;
   // From q . k to weights: scales, modifies, masks, and updates each row's maximum and sum.
   // With `rescales`, it takes the next step too.
-  SoftmaxStep Weigh(const tile::Tile& products, const KeyBlock& block, bool rescales = false) const;
+  // Otherwise `announce` may take the correction, as soon as that is known.
+  SoftmaxStep Weigh(const tile::Tile& products, const KeyBlock& block, bool rescales = false,
+                    const std::function<void(const tile::Tile&)>& announce = nullptr) const;
   // Brings the output to the maximum that `step` used.
   void Rescale(const SoftmaxStep& step) const;
   const tile::Accumulator& output() const { return output_; }

@@ -154,48 +154,107 @@ void Run(const Directory& directory, const Blueprint& blueprint, tile::Sequentia
                [&](const Share& share) { RunShare(directory, blueprint, tiles, share); });
 }
 
-// While one consumer waits for its product, the other's keeps the tensor cores busy.
-void Run(const Directory& directory, const Blueprint& blueprint, tile::PipelinedTiles& tiles) {
-  using Role = tile::PipelinedTiles::Role;
-  tile::Pipe& a = tiles.PipeFor(kFactorA.name);
-  tile::Pipe& b = tiles.PipeFor(kFactorB.name);
-  const Range depth{0, directory.blocks[Dim::kK]};
-  const auto each_block = [&](const std::function<void(const OutputBlock&)>& work) {
-    return [&, work] {
-      ForEachShare(directory, blueprint,
-                   [&](const Share& share) { work({directory, blueprint, share.item}); });
-    };
-  };
-  const auto produce = [&](const OutputBlock& block) {
-    block.ForEachPair(depth, [&](const Stream& stream) {
-      Mark(phases::kLoadAB);
-      a.Expect(stream.sources[0]);
-      b.Expect(stream.sources[1]);
-      For(stream.rows, stream.block, [&](const Expr& first) {
-        a.Send(BlockOf(stream.sources[0], first, stream.block));
-        b.Send(BlockOf(stream.sources[1], first, stream.block));
+// What the loops with a producer have in common.
+class PipedFactors {
+ public:
+  using Role = tile::SpecializedTiles::Role;
+
+  PipedFactors(const Directory& directory, const Blueprint& blueprint,
+               tile::SpecializedTiles& tiles)
+      : directory_(directory),
+        blueprint_(blueprint),
+        a_(tiles.PipeFor(kFactorA.name)),
+        b_(tiles.PipeFor(kFactorB.name)) {}
+
+  Role RoleOf(Role::Kind kind, const std::function<void(const OutputBlock&)>& work) const {
+    return {kind, [this, work] {
+              ForEachShare(directory_, blueprint_,
+                           [&](const Share& share) { work({directory_, blueprint_, share.item}); });
+            }};
+  }
+
+  Role Producer() const {
+    return RoleOf(Role::Kind::kProducer, [this](const OutputBlock& block) {
+      block.ForEachPair(depth_, [&](const Stream& stream) {
+        Mark(phases::kLoadAB);
+        a_.Expect(stream.sources[0]);
+        b_.Expect(stream.sources[1]);
+        For(stream.rows, stream.block, [&](const Expr& first) {
+          a_.Send(BlockOf(stream.sources[0], first, stream.block));
+          b_.Send(BlockOf(stream.sources[1], first, stream.block));
+        });
       });
     });
-  };
+  }
+
+  void ForEachStep(const OutputBlock& block,
+                   const std::function<void(const Matrix&, const Matrix&)>& multiply) const {
+    block.ForEachPair(depth_, [&](const Stream& stream) {
+      For(stream.rows, stream.block, [&](const Expr& first) {
+        Mark(phases::kLoadAB);
+        const Matrix left = a_.Acquire(BlockOf(stream.sources[0], first, stream.block));
+        const Matrix right = b_.Acquire(BlockOf(stream.sources[1], first, stream.block));
+        Mark(phases::kAB);
+        multiply(left, right);
+        a_.Release();
+        b_.Release();
+      });
+    });
+  }
+
+ private:
+  const Directory& directory_;
+  const Blueprint& blueprint_;
+  tile::Pipe& a_;
+  tile::Pipe& b_;
+  const Range depth_{0, directory_.blocks[Dim::kK]};
+};
+
+// While one consumer waits for its product, the other's keeps the tensor cores busy.
+void Run(const Directory& directory, const Blueprint& blueprint, tile::PipelinedTiles& tiles) {
+  using enum PipedFactors::Role::Kind;
+  const PipedFactors factors(directory, blueprint, tiles);
   const auto consume = [&](const OutputBlock& block) {
     const tile::Accumulator sums = tiles.NewAccumulator(Axis::kColumn, blueprint.block_n);
     sums.Fill(0.0F);
-    block.ForEachPair(depth, [&](const Stream& stream) {
-      For(stream.rows, stream.block, [&](const Expr& first) {
-        Mark(phases::kLoadAB);
-        const Matrix left = a.Acquire(BlockOf(stream.sources[0], first, stream.block));
-        const Matrix right = b.Acquire(BlockOf(stream.sources[1], first, stream.block));
-        Mark(phases::kAB);
-        tiles.MultiplyInto(sums, left, right).Await();
-        a.Release();
-        b.Release();
-      });
+    factors.ForEachStep(block, [&](const Matrix& left, const Matrix& right) {
+      tiles.MultiplyInto(sums, left, right).Await();
     });
     Mark(phases::kEpilogue);
     tiles.Store(sums.Read(), block.Output());
   };
-  tiles.Specialize(std::array{Role{Role::Kind::kProducer, each_block(produce)},
-                              Role{Role::Kind::kConsumer, each_block(consume)}});
+  tiles.Specialize(std::array{factors.Producer(), factors.RoleOf(kConsumer, consume)});
+}
+
+// The consumers only store a block, while the multiplier goes on with the next.
+void Run(const Directory& directory, const Blueprint& blueprint, tile::DelegatedTiles& tiles) {
+  using enum PipedFactors::Role::Kind;
+  const PipedFactors factors(directory, blueprint, tiles);
+  tile::Exchange& sums = tiles.exchange(0);
+  const Expr has_depth = directory.blocks[Dim::kK] > 0;
+  const auto multiply = [&](const OutputBlock& block) {
+    If(has_depth, [&] {
+      tiles.ForEachStrip([&] { sums.Open(); });
+      factors.ForEachStep(block, [&](const Matrix& left, const Matrix& right) {
+        tiles.ForEachStrip([&] { sums.Add(left, right); });
+      });
+      tiles.ForEachStrip([&] { sums.Send(); });
+    });
+  };
+  const auto consume = [&](const OutputBlock& block) {
+    Mark(phases::kEpilogue);
+    const auto store_sums = [&] {
+      tiles.Store(sums.Take(), block.Output());
+      sums.Give(std::nullopt);
+    };
+    If(has_depth, store_sums, [&] {
+      tiles.Store(tile::Tile::Map(tiles.ProductLayout(Axis::kColumn, blueprint.block_n),
+                                  {{0, blueprint.block_n}}, {}, [](auto) { return 0.0F; }),
+                  block.Output());
+    });
+  };
+  tiles.Specialize(std::array{factors.Producer(), factors.RoleOf(kMultiplier, multiply),
+                              factors.RoleOf(kConsumer, consume)});
 }
 
 }  // namespace

@@ -38,6 +38,8 @@ class FusedWeights {
       : scores_(scores),
         gain_(*options.fused_gain),
         lift_(std::log2(options.weight_gain)),
+        by_polynomial_(options.by_polynomial),
+        coarse_(options.coarse_polynomial),
         lowered_(scores),
         slope_(Tile::Map({shift, gain_}, [](Values x) { return x[1] * kLog2e; })),
         offset_(OffsetOf(shift)) {}
@@ -55,7 +57,15 @@ class FusedWeights {
 
   Tile Get() const {
     const Tile exponents = Fma(lowered_.Get(), slope_.Get(), offset_.Get());
-    return Tile::Map({exponents}, [](Values x) { return tile::Primitives::Current().Exp2(x[0]); });
+    const auto plain = [](Values x) { return tile::Primitives::Current().Exp2(x[0]); };
+    if (by_polynomial_ == 0) return Tile::Map({exponents}, plain);
+    // The two kinds alternate as evenly as they can, so that both units stay busy.
+    constexpr int kWhole = 16;
+    int owed = kWhole / 2;
+    return Tile::MapInPairs({exponents}, [&](Values x) {
+      owed = owed % kWhole + by_polynomial_;
+      return owed >= kWhole ? ShortExp2(x[0], coarse_) : plain(x);
+    });
   }
 
  private:
@@ -68,6 +78,8 @@ class FusedWeights {
   Tile scores_;
   Tile gain_;
   float lift_;
+  int by_polynomial_;
+  bool coarse_;
   tile::TileVariable lowered_;
   tile::TileVariable slope_;
   tile::TileVariable offset_;
@@ -170,6 +182,7 @@ SoftmaxStep Update(const RowState& rows, const Tile& given, const SoftmaxOptions
   const auto [scores, largest] = options.rough_tanh ? Saturated(topped) : topped;
   const Tile max = Raise(rows.max, gain ? largest * *gain : largest, options.ignored_growth);
   const Tile correction = Correction(rows.max, max, options.coarse_exp);
+  if (options.announce) options.announce(correction);
   const Tile weights = WeightsOf(scores, ZeroIfEmpty(max), options);
   return {.rows = {max, Fma(rows.sum, correction, SumOf(weights, options))},
           .weights = weights,

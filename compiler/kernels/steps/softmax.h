@@ -53,6 +53,12 @@ struct SoftmaxOptions {
   float weight_gain = 1;
   // Where a CPU's lanes run along the keys, a row's weights are still added one after another.
   bool in_order = false;
+  // With a fused gain, so many of every 16 weights come from a polynomial, which leaves the chip's
+  // exponential unit less to do.
+  int by_polynomial = 0;
+  bool coarse_polynomial = false;
+  // Update gives it the correction before it works out the weights.
+  std::function<void(const tile::Tile&)> announce = nullptr;
 };
 
 tile::Tile Where(const tile::Tile& condition, const tile::Tile& yes, const tile::Tile& no);

@@ -55,6 +55,8 @@ class GpuPrimitives : public tile::Primitives {
   // Adds products to each of the sums, with the chip's plain or its widest matrix instruction.
   virtual std::vector<tile::Expr> KeepMultiplying(std::vector<tile::Expr> sums,
                                                   const Factors& factors, bool wide) = 0;
+  // After the last of the widest.
+  virtual void StopMultiplying() {}
 
  private:
   virtual tile::Expr WordFromLane(const tile::Expr& word, const tile::Expr& lane) = 0;

@@ -108,6 +108,7 @@ void EmitProbe(Probe probe, GpuPrimitives& target) {
         Step(probe, target, ValuesOf(chains), factors, Advance(mine, piece * kBytesInAStep));
     for (int i = 0; i < kChains; ++i) chains[i].Set(values[i]);
   });
+  if (probe == Probe::kWideMatrix) target.StopMultiplying();
   Expr total = 0.0F;
   for (const tile::Variable& chain : chains) total = total + chain.Get();
   Store(total, Advance(target.LoadPointer(field(offsetof(ProbeArgs, totals))),

@@ -5,7 +5,7 @@ find_path(JITATTN_CUDA_INCLUDE_DIR nvPTXCompiler.h PATH_SUFFIXES ${includes} REQ
 find_library(JITATTN_PTX_COMPILER nvptxcompiler_static PATH_SUFFIXES ${libraries} REQUIRED)
 
 jitattn_layer(nvidia_target
-  FOLDERS . mma wgmma
+  FOLDERS . mma pipes wgmma tcgen05
   USES gpu_target
   LINKS ${JITATTN_PTX_COMPILER} Threads::Threads)
 target_include_directories(jitattn_nvidia_target SYSTEM PUBLIC ${JITATTN_CUDA_INCLUDE_DIR})

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
 
 namespace jitattn::nvidia {
@@ -19,7 +20,11 @@ struct Chip {
   int shared_bytes;  // For one block.
   int warps_per_sm;
   int blocks_per_sm;
+  bool has_tensor_memory = false;
 
+  // What PTX calls it. Tensor memory needs the family's target, whose code runs on no other family.
+  std::string isa() const { return std::string(name) + (has_tensor_memory ? "f" : ""); }
+  bool has_tma() const { return capability >= 90; }
   bool has_wgmma() const { return capability == 90; }
   bool converts_fp8() const { return capability >= 89; }
   // The others between these accept the instruction, but their fp8 peak needs a wider one.
@@ -33,7 +38,7 @@ inline constexpr auto kChips = std::to_array<Chip>({
     {"sm_86", 86, 78, 99 << 10, 48, 16},
     {"sm_89", 89, 84, 99 << 10, 48, 24},
     {"sm_90a", 90, 86, 227 << 10, 64, 32},
-    {"sm_100", 100, 86, 227 << 10, 64, 32},
+    {"sm_100", 100, 88, 227 << 10, 64, 32, true},
     {"sm_120", 120, 87, 99 << 10, 48, 24},
 });
 

@@ -25,6 +25,7 @@ class PairLoader {
         layout_(layout),
         bytes_(SizeOf(matrix.dtype)),
         pair_words_(bytes_ == 4 ? 2 : 1),
+        in_chunks_(layout.registers[0].size * bytes_ % kChunkBytes == 0),
         origin_(Tile::Origin(layout, matrix.column_axis)) {
     const Expr first_row = Tile::Origin(layout, matrix.row_axis);
     const tile::Range& rows = matrix.rows;
@@ -48,20 +49,18 @@ class PairLoader {
     Expr bits = 0;
     for (const auto& [down, start] : starts_)
       bits = bits | tile::Emitter::Current().Op("llvm.ptrtoint", kI32, {start});
-    return Not(ptx::VoteAny(Not(is_whole) | ((bits & (2 * bytes_ - 1)) != 0)));
+    return Not(ptx::VoteAny(Not(is_whole) | ((bits & (load_bytes() - 1)) != 0)));
   }
 
-  // One load for each pair, at a constant offset from its row's start.
+  // One load for each pair or chunk, at a constant offset from its row's start.
   Registers InPairs() const {
     Registers words;
-    for (int i = 0; i < layout_.RegisterCount(); i += 2) {
+    for (int i = 0; i < layout_.RegisterCount(); i += load_bytes() / bytes_) {
       const tile::Position at = layout_.OffsetOf(i);
       const Expr address =
           Advance(starts_.at(at[matrix_.row_axis]), at[matrix_.column_axis] * bytes_);
-      const Registers pair = ptx::Emit(bytes_ == 4 ? "ld.global.v2.u32 {$0, $1}, [$2];"
-                                                   : Format("ld.global.u{} $0, [$1];", 16 * bytes_),
-                                       std::vector(pair_words_, kI32), {address});
-      words.insert(words.end(), pair.begin(), pair.end());
+      const Registers pairs = in_chunks_ ? LoadChunk(address) : LoadPair(address);
+      words.insert(words.end(), pairs.begin(), pairs.end());
     }
     return words;
   }
@@ -106,10 +105,29 @@ class PairLoader {
   }
 
  private:
+  int load_bytes() const { return in_chunks_ ? kChunkBytes : 2 * bytes_; }
+
+  Registers LoadPair(const Expr& address) const {
+    return ptx::Emit(bytes_ == 4 ? "ld.global.v2.u32 {$0, $1}, [$2];"
+                                 : Format("ld.global.u{} $0, [$1];", 16 * bytes_),
+                     std::vector(pair_words_, kI32), {address});
+  }
+
+  Registers LoadChunk(const Expr& address) const {
+    Registers words;
+    for (const Expr& word :
+         ptx::Emit("ld.global.v4.u32 {$0, $1, $2, $3}, [$4];", std::vector(4, kI32), {address})) {
+      words.push_back(word);
+      if (bytes_ == 1) words.push_back(word >> 16);
+    }
+    return words;
+  }
+
   const Matrix& matrix_;
   const tile::Layout& layout_;
   const int bytes_;
   const int pair_words_;
+  const bool in_chunks_;  // A lane holds so many adjacent columns that one load takes 16 bytes.
   const Expr origin_;
   std::map<int, Expr> starts_;  // Of this lane's part of each of its rows.
 };
@@ -117,8 +135,8 @@ class PairLoader {
 }  // namespace
 
 Tile LoadFragments(const Matrix& matrix, const tile::Layout& layout) {
-  const bool has_pairs =
-      !layout.registers.empty() && layout.registers[0] == tile::Digit{matrix.column_axis, 2, 1};
+  const tile::Digit run = layout.registers.empty() ? tile::Digit{} : layout.registers[0];
+  const bool has_pairs = run.axis == matrix.column_axis && run.stride == 1 && run.size % 2 == 0;
   if (!has_pairs || SizeOf(matrix.dtype) > 4 || matrix.column_stride.known() > 1)
     return Gather(matrix, layout);
   const PairLoader loader(matrix, layout);

@@ -7,18 +7,21 @@
 namespace jitattn::nvidia::ptx {
 namespace {
 
-// "{$2, $3, $4}"
-std::string Operands(int first, int count) {
-  std::vector<std::string> names(count);
-  for (int i = 0; i < count; ++i) names[i] = Format("${}", first + i);
-  return "{" + absl::StrJoin(names, ", ") + "}";
-}
-
 std::vector<Expr> Tied(std::string_view text, const std::vector<Expr>& sums) {
   return Emit(text, std::vector(sums.size(), tile::kF32), sums, sums.size());
 }
 
 }  // namespace
+
+std::string OperandList(int first, int count) {
+  std::vector<std::string> names(count);
+  for (int i = 0; i < count; ++i) names[i] = Format("${}", first + i);
+  return "{" + absl::StrJoin(names, ", ") + "}";
+}
+
+std::string SumOfDescriptor(std::string_view name, size_t start, int64_t fields) {
+  return Format("cvt.u64.u32 {0}, ${1};\n\tadd.s64 {0}, {0}, {2};\n\t", name, start, fields);
+}
 
 void SetRegisterLimit(int registers, bool grows) {
   Emit(Format("setmaxnreg.{}.sync.aligned.u32 {};", grows ? "inc" : "dec", registers), {}, {});
@@ -140,14 +143,13 @@ std::vector<Expr> IssueWgmma(const Wgmma& shape, const std::vector<Expr>& sums,
   std::vector<Expr> operands = sums;
   std::string text = "{\n\t.reg .b64 left, right;\n\t";
   const auto describe = [&](const Descriptor& matrix, std::string name) {
-    text += Format("cvt.u64.u32 {0}, ${1};\n\tadd.s64 {0}, {0}, {2};\n\t", name,
-                   count + operands.size(), matrix.fields);
+    text += SumOfDescriptor(name, count + operands.size(), matrix.fields);
     operands.push_back(matrix.start);
     return name;
   };
   const auto* registers = std::get_if<std::vector<Expr>>(&left);
-  const std::string a =
-      registers ? Operands(count + sums.size(), 4) : describe(std::get<Descriptor>(left), "left");
+  const std::string a = registers ? OperandList(count + sums.size(), 4)
+                                  : describe(std::get<Descriptor>(left), "left");
   if (registers) operands.insert(operands.end(), registers->begin(), registers->end());
   const std::string b = describe(right, "right");
   // Only 16-bit operands in shared memory can be transposed, so only they say whether they are.
@@ -157,7 +159,7 @@ std::vector<Expr> IssueWgmma(const Wgmma& shape, const std::vector<Expr>& sums,
                                  shape.transposes_right ? 1 : 0);
   text += Format("wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, {}, {}, 1, 1{};\n\t}}",
                  shape.columns, 32 / SizeOf(shape.left), Name(shape.left), Name(shape.right),
-                 Operands(0, count), a, b, sums.empty() ? 0 : 1, transposes);
+                 OperandList(0, count), a, b, sums.empty() ? 0 : 1, transposes);
   return Emit(text, std::vector(count, tile::kF32), operands, sums.size());
 }
 

@@ -1,4 +1,4 @@
-// The instructions that only sm_90a has, each wrapped once.
+// The instructions that came with Hopper, each wrapped once.
 #pragma once
 
 #include <variant>
@@ -72,6 +72,10 @@ struct Descriptor {
   int64_t fields = 0;
 };
 using LeftSide = std::variant<Descriptor, std::vector<Expr>>;  // Or four registers.
+
+// Text for Emit: "{$2, $3, $4}", and what puts a descriptor whose start is that operand in `name`.
+std::string OperandList(int first, int count);
+std::string SumOfDescriptor(std::string_view name, size_t start, int64_t fields);
 
 // The same values, computed by this point.
 std::vector<Expr> Pin(const std::vector<Expr>& values);

@@ -11,8 +11,12 @@ using tile::Emitter;
 using tile::Expr;
 using tile::Scalar;
 
-NvidiaPrimitives::NvidiaPrimitives(std::string_view chip, const LaunchShape& shape, bool persistent)
-    : chip_(chip), shape_(shape), persistent_(persistent) {
+NvidiaPrimitives::NvidiaPrimitives(const Chip& chip, const LaunchShape& shape,
+                                   const Blueprint& blueprint)
+    : chip_(chip),
+      shape_(shape),
+      persistent_(blueprint.persistent != 0),
+      pairs_floats_(blueprint.routine == RoutineId::kTcgen05) {
   const std::vector<Expr> parameters = Emitter::Current().Open(
       std::vector(shape.tensor_maps > 0 ? 2 : 1, tile::Type{Scalar::kPointer}));
   arguments_ = parameters[0];
@@ -59,7 +63,7 @@ Expr NvidiaPrimitives::Ballot(const Expr& condition) {
 Expr NvidiaPrimitives::Call(const std::string& name, const std::string& source, tile::Type result,
                             const std::vector<Expr>& operands) {
   if (!splices_.contains(name)) {
-    splices_[name] = SpliceOf(RuntimeCompiler::Nvrtc().Compile(chip_, source), name);
+    splices_[name] = SpliceOf(RuntimeCompiler::Nvrtc().Compile(chip_.name, source), name);
     Emitter::Current().Attach(splices_[name].declarations);
   }
   return ptx::Emit(splices_[name].statements, {result}, operands)[0];
@@ -69,7 +73,11 @@ Expr NvidiaPrimitives::Divide(const Expr& a, const Expr& b) {
   return ptx::DivideApproximately(a, b);
 }
 
-Expr NvidiaPrimitives::Exp2(const Expr& x) { return ptx::Exp2(x); }
+Expr NvidiaPrimitives::Exp2(const Expr& x) {
+  std::vector<Expr> lanes(x.type().lanes);
+  for (int i = 0; i < std::ssize(lanes); ++i) lanes[i] = ptx::Exp2(LanesOf(x, i, 1));
+  return Concatenate(lanes);
+}
 
 // LLVM 21 joins a vector's conversion to f16 with its store, and if that is misaligned it writes as
 // many bytes as the f32s had.
@@ -95,6 +103,11 @@ void NvidiaPrimitives::ShareFactors(const Factors& factors) {
     ptx::StoreShared(mine + chunk * shape_.threads * kChunkBytes, factors[chunk]);
   ptx::FenceAsyncProxy();
   ptx::SyncBlock();
+  if (chip_.has_tensor_memory) probe_.emplace();
+}
+
+void NvidiaPrimitives::StopMultiplying() {
+  if (probe_) probe_->Stop();
 }
 
 std::vector<Expr> NvidiaPrimitives::KeepMultiplying(std::vector<Expr> sums, const Factors& factors,
@@ -105,6 +118,10 @@ std::vector<Expr> NvidiaPrimitives::KeepMultiplying(std::vector<Expr> sums, cons
           std::span(sums).subspan(4 * i).first<4>(), std::span(factors[i % 2]).first<4>(),
           std::span(factors[1 - i % 2]).subspan(i % 3).first<2>(), DType::kF16, DType::kF16);
     }
+    return sums;
+  }
+  if (probe_) {
+    probe_->Step();
     return sums;
   }
   constexpr int64_t kSwizzled = int64_t{1} << 62 | int64_t{64} << 32;

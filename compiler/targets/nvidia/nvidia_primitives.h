@@ -3,19 +3,22 @@
 #include <map>
 
 #include "compiler/targets/gpu/gpu_primitives.h"
+#include "compiler/targets/nvidia/chips.h"
 #include "compiler/targets/nvidia/splice.h"
+#include "compiler/targets/nvidia/tcgen05/product_probe.h"
 
 namespace jitattn::nvidia {
 
 class NvidiaPrimitives final : public GpuPrimitives {
  public:
-  NvidiaPrimitives(std::string_view chip, const LaunchShape& shape, bool persistent);
+  NvidiaPrimitives(const Chip& chip, const LaunchShape& shape, const Blueprint& blueprint);
   static NvidiaPrimitives& Current() {
     return static_cast<NvidiaPrimitives&>(Primitives::Current());
   }
 
   const tile::Expr& tensor_maps() const { return tensor_maps_; }
   Team block() const override { return {thread_, shape_.threads}; }
+  bool pairs_floats() const override { return pairs_floats_; }
   LaunchShape launch_shape() const override { return shape_; }
 
   tile::Expr Arguments() override { return arguments_; }
@@ -41,16 +44,19 @@ class NvidiaPrimitives final : public GpuPrimitives {
   void ShareFactors(const Factors& factors) override;
   std::vector<tile::Expr> KeepMultiplying(std::vector<tile::Expr> sums, const Factors& factors,
                                           bool wide) override;
+  void StopMultiplying() override;
   static constexpr int kWgmmasInAProbeStep = 16;
 
  private:
   tile::Expr Ballot(const tile::Expr& condition) override;
   tile::Expr WordFromLane(const tile::Expr& word, const tile::Expr& lane) override;
 
-  std::string_view chip_;
+  Chip chip_;
   std::map<std::string, Splice> splices_;
   LaunchShape shape_;
   bool persistent_;
+  bool pairs_floats_;
+  std::optional<ProductProbe> probe_;
   tile::Expr arguments_;
   tile::Expr tensor_maps_;
   tile::Expr thread_;

@@ -11,6 +11,8 @@
 #include "compiler/targets/nvidia/instruction_mix.h"
 #include "compiler/targets/nvidia/mma/mma_routine.h"
 #include "compiler/targets/nvidia/nvidia_primitives.h"
+#include "compiler/targets/nvidia/tcgen05/product_probe.h"
+#include "compiler/targets/nvidia/tcgen05/tcgen05_routine.h"
 #include "compiler/targets/nvidia/wgmma/wgmma_routine.h"
 #include "support/text.h"
 
@@ -45,12 +47,16 @@ NvidiaTarget::NvidiaTarget(const Chip& chip, Output output, int barrier_timeout_
   const auto occupancy = [chip](int threads, int registers) {
     return chip.Occupancy(threads, registers, /*block_shared_bytes=*/0);
   };
-  routines_ = {MakeGpuUnitRoutine(kWarpLanes, occupancy), std::make_shared<MmaRoutine>(chip)};
+  routines_ = {MakeGpuUnitRoutine(kWarpLanes, occupancy),
+               std::make_shared<MmaRoutine>(chip, barrier_timeout_ms)};
   if (chip.has_wgmma()) routines_.push_back(std::make_shared<WgmmaRoutine>(barrier_timeout_ms));
+  if (chip.has_tensor_memory)
+    routines_.push_back(std::make_shared<Tcgen05Routine>(barrier_timeout_ms));
 }
 
 std::string NvidiaTarget::architecture() const {
-  return name() + (output_ == Output::kPtx ? "-ptx" : "");
+  const bool is_outside_family = chip_.isa() != FindChip(chip_.name)->isa();
+  return name() + (is_outside_family ? "-portable" : "") + (output_ == Output::kPtx ? "-ptx" : "");
 }
 
 std::string NvidiaTarget::instrumentation() const {
@@ -58,7 +64,7 @@ std::string NvidiaTarget::instrumentation() const {
 }
 
 Machine NvidiaTarget::machine() const {
-  return {"nvptx64-nvidia-cuda", name(), Format("+ptx{}", chip_.ptx_version)};
+  return {"nvptx64-nvidia-cuda", chip_.isa(), Format("+ptx{}", chip_.ptx_version)};
 }
 
 std::vector<Blueprint> NvidiaTarget::SmallestMatrixRoutines() const {
@@ -67,6 +73,14 @@ std::vector<Blueprint> NvidiaTarget::SmallestMatrixRoutines() const {
     blueprints.push_back({.routine = RoutineId::kWgmma,
                           .block_q = 64,
                           .block_k = block_k,
+                          .warps = 4,
+                          .stages = 2,
+                          .gather = 1});
+  }
+  if (chip_.has_tensor_memory) {
+    blueprints.push_back({.routine = RoutineId::kTcgen05,
+                          .block_q = 128,
+                          .block_k = 64,
                           .warps = 4,
                           .stages = 2,
                           .gather = 1});
@@ -88,12 +102,13 @@ std::vector<Blueprint> NvidiaTarget::SmallestMatrixRoutines() const {
 int NvidiaTarget::ProbeDepth(bool wide) const {
   constexpr int kDepth = 16;
   if (!wide) return kDepth;
+  if (chip_.has_tensor_memory) return ProductProbe::kDepth;
   return chip_.has_wgmma() ? NvidiaPrimitives::kWgmmasInAProbeStep * kDepth : 0;
 }
 
 std::unique_ptr<tile::Primitives> NvidiaTarget::Begin(const LaunchShape& shape,
                                                       const Blueprint& blueprint) const {
-  return std::make_unique<NvidiaPrimitives>(chip_.name, shape, blueprint.persistent != 0);
+  return std::make_unique<NvidiaPrimitives>(chip_, shape, blueprint);
 }
 
 void NvidiaTarget::Prepare(LlvmModule& module, const LaunchShape& shape) const {
@@ -119,7 +134,7 @@ void NvidiaTarget::Prepare(LlvmModule& module, const LaunchShape& shape) const {
 }
 
 std::string NvidiaTarget::Assemble(LlvmModule& module) const {
-  return AssemblePtx(module.EmitAssembly(), chip_.name).cubin;
+  return AssemblePtx(module.EmitAssembly(), chip_.isa()).cubin;
 }
 
 std::string NvidiaTarget::Loadable(LlvmModule& module) const {
@@ -127,7 +142,7 @@ std::string NvidiaTarget::Loadable(LlvmModule& module) const {
 }
 
 Resources NvidiaTarget::Inspect(LlvmModule& module, const LaunchShape& shape) const {
-  const Assembled assembled = AssemblePtx(module.EmitAssembly(), chip_.name);
+  const Assembled assembled = AssemblePtx(module.EmitAssembly(), chip_.isa());
   const int registers = assembled.Figure(" registers");
   const int blocks = chip_.Occupancy(shape.threads, registers, shape.scratch_bytes);
   Resources resources = {

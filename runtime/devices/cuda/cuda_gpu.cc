@@ -89,7 +89,10 @@ NvidiaTarget CudaGpu::FindTarget(int barrier_timeout_ms) const {
   }
   nvidia::Chip chip = *nearest;
   chip.shared_bytes = Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-  const bool assembled = !driver.simulated && chip.capability == capability;
+  // 10.1 is a family of its own.
+  if (capability / 10 != chip.capability / 10 || capability == 101) chip.has_tensor_memory = false;
+  const bool assembled =
+      !driver.simulated && (chip.capability == capability || chip.has_tensor_memory);
   return {chip, assembled ? NvidiaTarget::Output::kCubin : NvidiaTarget::Output::kPtx,
           barrier_timeout_ms};
 }

@@ -13,6 +13,7 @@ CopyRing::CopyRing(tile::Stream stream, const Shape& shape, const Team& team)
       team_(team),
       next_(0),
       free_((shape.stages - 1) * shape.stage_bytes) {
+  if (shape.boxes) boxes_.emplace(*shape.boxes, shape.stages);
   for (int stage = 0; stage < shape.stages - 1; ++stage) {
     Fetch(stream_.Ahead(stream_.rows.begin, stage), stage * shape.stage_bytes);
   }
@@ -42,6 +43,12 @@ std::vector<CopyRing::Buffers> CopyRing::Stage(const Expr& offset) const {
 void CopyRing::Fetch(const Expr& first_row, const Expr& offset) const {
   If(first_row < stream_.rows.end, [&] {
     const std::vector<Buffers> buffers = Stage(offset);
+    if (boxes_) {
+      const auto block = [&](int i) {
+        return BlockOf(stream_.sources[i], first_row, stream_.block);
+      };
+      return boxes_->Fetch({buffers[0].tile, buffers[1].tile}, {block(0), block(1)});
+    }
     for (size_t i = 0; i < buffers.size() - (stream_.nested ? 1 : 0); ++i) {
       const auto& [tile, stored] = buffers[i];
       const Matrix block = BlockOf(stream_.sources[i], first_row, stream_.block).AsStaged();
@@ -50,11 +57,11 @@ void CopyRing::Fetch(const Expr& first_row, const Expr& offset) const {
     }
   });
   // Even an empty group, so that every wait counts the same.
-  ptx::CommitCopies();
+  if (!boxes_) ptx::CommitCopies();
 }
 
 std::vector<Matrix> CopyRing::Acquire(const Expr& first_row) {
-  ptx::WaitForCopies(std::max(shape_.stages - 2, 0));
+  boxes_ ? boxes_->Await() : ptx::WaitForCopies(std::max(shape_.stages - 2, 0));
   ptx::SyncBlock();
   Fetch(stream_.Ahead(first_row, shape_.stages - 1), free_.Get());
   if (shape_.stages == 1) {

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "compiler/targets/nvidia/mma/arithmetic.h"
+#include "compiler/targets/nvidia/mma/box_loader.h"
 #include "compiler/tile/tile_kind.h"
 
 namespace jitattn::nvidia {
@@ -20,6 +21,7 @@ class CopyRing final : public tile::Channel {
     int stage_bytes;
     std::array<Arithmetic, 2> sources;
     bool aligned;
+    std::optional<BoxLoader::Shape> boxes;  // For TMA in place of cp.async.
   };
 
   // Starts fetching the first blocks.
@@ -40,6 +42,7 @@ class CopyRing final : public tile::Channel {
   tile::Stream stream_;
   Shape shape_;
   Team team_;
+  std::optional<BoxLoader> boxes_;
   tile::Variable next_;  // The offset of the stage that the next Acquire returns.
   tile::Variable free_;  // And of the one that it refills.
 };

@@ -144,6 +144,32 @@ std::optional<std::string> WhyNotInFp8(const Needs& needs, const Blueprint& blue
   return std::nullopt;
 }
 
+std::optional<std::string> WhyNotByTma(const Needs& needs, const Blueprint& blueprint,
+                                       const Chip& chip) {
+  if (!chip.has_tma()) return Format("{} has no TMA", chip.name);
+  if (needs.swaps_sides || needs.streams_left_side())
+    return Format("it takes no tma in {}", needs.operation);
+  const MmaPlan plan = PlanFor(needs, blueprint, chip);
+  for (size_t i = 0; i < needs.streams.size(); ++i) {
+    const MatrixNeed& stream = needs.streams[i];
+    if (!needs.aligned || !stream.contiguous_rows() || stream.home != MatrixNeed::Home::kTensor ||
+        stream.has_neighbours || plan.nested) {
+      return Format("tma=1 needs {} in a tensor of its own, with whole and aligned rows",
+                    stream.name);
+    }
+    if (stream.format != plan.streams[i].staged || SizeOf(stream.dtype()) > 2)
+      return Format("tma=1 needs {} in 8 or 16 bits, with nothing to convert", stream.name);
+  }
+  // So that each buffer starts where a swizzle does.
+  if (blueprint.block_k % 32 != 0 || blueprint.block_k > kWidest || blueprint.stages < 2)
+    return "tma=1 takes 2 stages or more, and a bk up to 256 that is a multiple of 32";
+  return std::nullopt;
+}
+
+int MbarrierOffset(const MmaPlan& plan, const Blueprint& blueprint) {
+  return plan.ring_bytes + Strip::ExchangeBytes(blueprint);
+}
+
 }  // namespace
 
 std::optional<std::string> MmaRoutine::WhyIllegal(const Needs& needs,
@@ -161,6 +187,8 @@ std::optional<std::string> MmaRoutine::WhyIllegal(const Needs& needs,
     return Format("warps / slices must be at most {}", Strip::kMostThatExchange);
   if (auto why = blueprint.fp8 != 0 ? WhyNotInFp8(needs, blueprint, chip_) : std::nullopt)
     return why;
+  if (auto why = blueprint.tma != 0 ? WhyNotByTma(needs, blueprint, chip_) : std::nullopt)
+    return why;
   const int limit =
       std::min(kMostRegisters, kRegistersPerSm / kWarpLanes / RoundUp(blueprint.warps, 4));
   return WhyTooManyRegisters(Registers(needs, blueprint, PlanFor(needs, blueprint, chip_)), limit);
@@ -169,7 +197,17 @@ std::optional<std::string> MmaRoutine::WhyIllegal(const Needs& needs,
 LaunchShape MmaRoutine::Fit(const Needs& needs, const Blueprint& blueprint) const {
   const MmaPlan plan = PlanFor(needs, blueprint, chip_);
   LaunchShape shape{.threads = blueprint.warps * kWarpLanes,
-                    .scratch_bytes = plan.ring_bytes + Strip::ExchangeBytes(blueprint)};
+                    .scratch_bytes = MbarrierOffset(plan, blueprint)};
+  if (blueprint.tma != 0) {
+    shape.scratch_bytes += blueprint.stages * ptx::kMbarrierBytes;
+    shape.tensor_maps = needs.held.size();
+    for (size_t i = 0; i < needs.streams.size(); ++i) {
+      const Arithmetic& stream = plan.streams[i];
+      const SharedTile buffer(0, blueprint.block_k, stream.Padded(needs.streams[i].width),
+                              stream.staged);
+      shape.boxes.at(shape.tensor_maps++) = {buffer.rows, buffer.panel_bytes()};
+    }
+  }
   int registers = Registers(needs, blueprint, plan);
   // A load for each element takes as many registers again as the tile does.
   if (needs.gathers) registers += blueprint.warp_rows() * blueprint.block_k / kWarpLanes;
@@ -182,7 +220,12 @@ LaunchShape MmaRoutine::Fit(const Needs& needs, const Blueprint& blueprint) cons
 
 std::unique_ptr<tile::TileKind> MmaRoutine::MakeTiles(const Needs& needs,
                                                       const Blueprint& blueprint) const {
-  return std::make_unique<MmaTiles>(PlanFor(needs, blueprint, chip_), blueprint,
+  MmaPlan plan = PlanFor(needs, blueprint, chip_);
+  if (blueprint.tma != 0) {
+    plan.boxes = {MbarrierOffset(plan, blueprint), static_cast<int>(needs.held.size()),
+                  barrier_timeout_ms_};
+  }
+  return std::make_unique<MmaTiles>(plan, blueprint,
                                     tile::Emitter::Current().DynamicMemory(kSharedSpace),
                                     GpuPrimitives::Current().block());
 }

@@ -7,12 +7,14 @@ namespace jitattn::nvidia {
 
 class MmaRoutine final : public Routine {
  public:
-  explicit MmaRoutine(const Chip& chip) : chip_(chip) {}
+  // With a timeout, a longer wait for an mbarrier traps.
+  MmaRoutine(const Chip& chip, int barrier_timeout_ms)
+      : chip_(chip), barrier_timeout_ms_(barrier_timeout_ms) {}
 
   RoutineId id() const override { return RoutineId::kMma; }
   std::vector<Knob> knobs() const override {
-    return {&Blueprint::pack, &Blueprint::split, &Blueprint::slices,    &Blueprint::defer,
-            &Blueprint::fp8,  &Blueprint::queue, &Blueprint::rough_tanh};
+    return {&Blueprint::pack, &Blueprint::split, &Blueprint::slices,     &Blueprint::defer,
+            &Blueprint::fp8,  &Blueprint::queue, &Blueprint::rough_tanh, &Blueprint::tma};
   }
 
   std::optional<std::string> WhyIllegal(const Needs& needs,
@@ -23,6 +25,7 @@ class MmaRoutine final : public Routine {
 
  private:
   Chip chip_;
+  int barrier_timeout_ms_;
 };
 
 }  // namespace jitattn::nvidia

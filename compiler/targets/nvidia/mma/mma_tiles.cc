@@ -66,6 +66,8 @@ Tile MmaTiles::LoadOperand(const Matrix& matrix) {
   ptx::WaitForCopies(0);
   strip_.Sync();
   const Registers held = Hold(ArithmeticOf(matrix.column_axis), buffer);
+  // TMA is next to write this buffer.
+  if (plan_.boxes) ptx::FenceAsyncProxy();
   // Only Mma looks inside, so the layout is just a count.
   return {tile::Layout{.registers = {{matrix.column_axis, static_cast<int>(held.size()), 1}}},
           held};
@@ -108,10 +110,10 @@ Tile MmaTiles::RowDots(const Matrix& left, const Matrix& right) {
 std::unique_ptr<tile::Channel> MmaTiles::Open(const tile::Stream& stream) {
   tile::Stream staged = stream;
   staged.nested = plan_.nested;
-  return std::make_unique<CopyRing>(
-      staged,
-      CopyRing::Shape{shared_, blueprint_.stages, plan_.stage_bytes, plan_.streams, plan_.aligned},
-      block_);
+  return std::make_unique<CopyRing>(staged,
+                                    CopyRing::Shape{shared_, blueprint_.stages, plan_.stage_bytes,
+                                                    plan_.streams, plan_.aligned, plan_.boxes},
+                                    block_);
 }
 
 void MmaTiles::Settle() {

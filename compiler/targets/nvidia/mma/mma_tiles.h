@@ -6,6 +6,7 @@
 #include "compiler/contract/blueprint.h"
 #include "compiler/targets/nvidia/fragment_loads.h"
 #include "compiler/targets/nvidia/mma/arithmetic.h"
+#include "compiler/targets/nvidia/mma/box_loader.h"
 #include "compiler/targets/nvidia/mma/strip.h"
 #include "compiler/tile/tile_kind.h"
 
@@ -25,6 +26,7 @@ struct MmaPlan {
   int decoded_bytes;  // They follow the stages.
   int ring_bytes;     // With all that passes through it. The slices' exchange comes next.
   std::vector<std::string_view> held_names;  // A pass that streams one of these has swapped sides.
+  std::optional<BoxLoader::Shape> boxes;
 };
 
 // Tiles held as the fragments of mma.sync, 16 rows by 16 of the other axis at a time.

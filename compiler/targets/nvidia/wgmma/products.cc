@@ -8,23 +8,6 @@ namespace jitattn::nvidia {
 using tile::Expr;
 using tile::Registers;
 
-ptx::Descriptor Descriptor(const SharedTile& shared, int row, int byte) {
-  const int64_t width = shared.panel_bytes();
-  const int64_t swizzle = width == 128 ? 1 : width == 64 ? 2 : 3;
-  const int64_t between_panels = shared.rows * width / 16;
-  const int64_t between_eight_rows = 8 * width / 16;
-  const int offset = (byte / width * shared.rows + row) * width + byte % width;
-  // All in 16-byte units, and no sum carries out of the address's field.
-  return {shared.address >> 4,
-          offset / 16 | between_panels << 16 | between_eight_rows << 32 | swizzle << 62};
-}
-
-ptx::Descriptor DescriptorAt(const SharedTile& shared, bool rows_are_depth, int k) {
-  constexpr int kDepthBytes = 32;
-  return rows_are_depth ? Descriptor(shared, k * kFragment, 0)
-                        : Descriptor(shared, 0, k * kDepthBytes);
-}
-
 void StoreSquares(const Registers& packed, const SharedTile& to, const Expr& first_row,
                   const Expr& first_byte) {
   const Expr lane = tile::Primitives::Current().LaneIndex();
@@ -38,8 +21,7 @@ void StoreSquares(const Registers& packed, const SharedTile& to, const Expr& fir
   }
 }
 
-Products::Products(const WgmmaPlan& plan, const WgmmaThread& thread)
-    : plan_(plan), thread_(thread) {
+Products::Products(const WgmmaPlan& plan, const PipeThread& thread) : plan_(plan), thread_(thread) {
   If(thread_.is_first(), [&] { ptx::InitMbarrier(IdleMbarrier(), 1); });
 }
 

@@ -2,14 +2,11 @@
 
 #include <functional>
 
-#include "compiler/targets/nvidia/wgmma/wgmma_thread.h"
+#include "compiler/targets/nvidia/pipes/descriptors.h"
+#include "compiler/targets/nvidia/pipes/pipe_thread.h"
+#include "compiler/targets/nvidia/wgmma/wgmma_plan.h"
 
 namespace jitattn::nvidia {
-
-// How wgmma finds a SharedTile, from the row and the byte given.
-ptx::Descriptor Descriptor(const SharedTile& shared, int row, int byte);
-// For step `k` of a product's depth, which runs along either its rows or its columns.
-ptx::Descriptor DescriptorAt(const SharedTile& shared, bool rows_are_depth, int k);
 
 // Stores packed 16 x 16 squares side by side in this warp's rows, from `first_row` and
 // `first_byte`.
@@ -19,7 +16,7 @@ void StoreSquares(const tile::Registers& packed, const SharedTile& to, const til
 // A consumer's products that are running, and the left sides that consumers pool.
 class Products {
  public:
-  Products(const WgmmaPlan& plan, const WgmmaThread& thread);
+  Products(const WgmmaPlan& plan, const PipeThread& thread);
 
   // Of one step of the depth.
   struct Sides {
@@ -39,7 +36,7 @@ class Products {
   tile::Expr IdleMbarrier() const;
 
   const WgmmaPlan& plan_;
-  const WgmmaThread& thread_;
+  const PipeThread& thread_;
   const Cursor exchange_{plan_.exchanges};
   int committed_ = 0;
 };

@@ -32,7 +32,7 @@ void ForEachChunk(const Matrix& totals, const tile::Layout& layout,
 
 }  // namespace
 
-WgmmaRelay::WgmmaRelay(const WgmmaPlan& plan, const WgmmaThread& thread, Products& products)
+WgmmaRelay::WgmmaRelay(const WgmmaPlan& plan, const PipeThread& thread, Products& products)
     : plan_(plan), thread_(thread), products_(products) {
   If(thread_.is_first(), [&] {
     ptx::InitMbarrier(Admitted(), 1);

@@ -9,7 +9,7 @@ namespace jitattn::nvidia {
 // long as a whole step, and two mbarriers keep it in step with them.
 class WgmmaRelay final : public tile::PipelinedRelay {
  public:
-  WgmmaRelay(const WgmmaPlan& plan, const WgmmaThread& thread, Products& products);
+  WgmmaRelay(const WgmmaPlan& plan, const PipeThread& thread, Products& products);
 
   tile::Expr TakeTicket(const tile::Expr& counter) override;
 
@@ -28,7 +28,7 @@ class WgmmaRelay final : public tile::PipelinedRelay {
   tile::Expr Note() const { return thread_.Mbarrier(plan_, plan_.spare_mbarrier + 2); }
 
   const WgmmaPlan& plan_;
-  const WgmmaThread& thread_;
+  const PipeThread& thread_;
   Products& products_;
   const Cursor turn_{1};
 };

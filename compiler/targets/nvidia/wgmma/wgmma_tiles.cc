@@ -3,6 +3,7 @@
 #include "compiler/targets/nvidia/chips.h"
 #include "compiler/targets/nvidia/fragments.h"
 #include "compiler/targets/nvidia/hopper_ptx.h"
+#include "support/error.h"
 #include "support/integers.h"
 
 namespace jitattn::nvidia {
@@ -18,18 +19,12 @@ using tile::Tile;
 // Weights are at most 1 and e4m3 reaches 448, so this keeps 8 more binades of small ones.
 constexpr float kFp8WeightScale = 256;
 
-// A thread's place in its warpgroup, which then holds no register during the loop.
-Expr MemberAfresh() {
-  return ptx::Emit("mov.u32 $0, %tid.x;", {tile::kI32}, {})[0] % ptx::kWarpgroupThreads;
-}
-
 }  // namespace
 
-WgmmaTiles::WgmmaTiles(const WgmmaPlan& plan, const WgmmaThread& thread)
+WgmmaTiles::WgmmaTiles(const WgmmaPlan& plan, const PipeThread& thread)
     : plan_(plan), thread_(thread) {
   if (plan_.blueprint.relay != 0) relay_.emplace(plan_, thread_, products_);
-  if (plan_.blueprint.queue != 0 && plan_.blueprint.persistent != 0)
-    mailbox_.emplace(thread_.Mbarrier(plan_, plan_.spare_mbarrier), thread_, plan_.blueprint.warps);
+  traffic_.OpenAnyMailbox(plan_.blueprint.warps);
   ptx::FenceAsyncProxy();
   ptx::SyncBlock();
 }
@@ -68,19 +63,15 @@ std::vector<Registers> WgmmaTiles::FromEachSlice(const Registers& values) {
   return slices;
 }
 
-tile::Pipe& WgmmaTiles::PipeFor(std::string_view name) { return *pipes_.at(*plan_.BoxOf(name)); }
-
 void WgmmaTiles::Specialize(std::span<const Role> roles) {
   const Expr& member = thread_.team.member;
   const auto play_role = [&](const Role& role) {
     switch (role.kind) {
       case Role::Kind::kProducer:
       case Role::Kind::kVotingProducer:
-        producer_threads_ =
-            std::max(plan_.copiers, role.kind == Role::Kind::kProducer ? 1 : kWarpLanes);
-        If(member < producer_threads_, role.body);
-        producer_threads_ = 0;
-        return;
+        return traffic_.Produce(role);
+      case Role::Kind::kMultiplier:
+        Fail(Fault::kInternal, "these consumers start their own products");
       case Role::Kind::kUsher:
         return If(member == kWarpLanes, role.body);
       case Role::Kind::kConsumer:
@@ -102,10 +93,6 @@ void WgmmaTiles::Specialize(std::span<const Role> roles) {
   If(thread_.warpgroup == plan_.consumers, [&] { play(false); }, [&] { play(true); });
 }
 
-Expr WgmmaTiles::Agree(const std::function<Expr()>& choose) {
-  return producer_threads_ > 0 ? mailbox_->Post(choose, producer_threads_) : mailbox_->Take();
-}
-
 void WgmmaTiles::TakeTurn() {
   if (plan_.blueprint.turns == 0) return;
   ptx::Sync(thread_.warpgroup + kFirstTurnBarrier, 2 * ptx::kWarpgroupThreads);
@@ -124,13 +111,10 @@ void WgmmaTiles::SyncStrip() const {
 }
 
 void WgmmaTiles::Store(const Tile& tile, const Matrix& matrix) {
-  const bool listed = plan_.results[0].home == MatrixNeed::Home::kDirectory;
-  const auto result = listed ? plan_.results.begin()
-                             : std::ranges::find(plan_.results, matrix.name, &MatrixNeed::name);
-  if (result == plan_.results.end() || !plan_.Stages(*result)) return Scatter(tile, matrix);
-  if (listed) return StoreByWarps(tile, matrix);
-  const SharedTile strip =
-      plan_.ResultAt(thread_.shared + thread_.strip(plan_) * plan_.strip_bytes, *result);
+  const MatrixNeed* result = plan_.StagedResult(matrix);
+  if (result == nullptr) return Scatter(tile, matrix);
+  if (result->home == MatrixNeed::Home::kDirectory) return StoreByWarps(tile, matrix);
+  const SharedTile strip = traffic_.StripOf(*result);
   // The other warps may still be multiplying the held operand, or storing another result.
   SyncStrip();
   const SharedTile own = strip.Slice(thread_.slice(plan_), plan_.blueprint.slices);
@@ -142,22 +126,7 @@ void WgmmaTiles::Store(const Tile& tile, const Matrix& matrix) {
   }
   ptx::FenceAsyncProxy();
   SyncStrip();
-  const Matrix rows = BlockOf(matrix, thread_.strip(plan_) * kWarpgroupRows, kWarpgroupRows);
-  if (plan_.StoresByTma(*result)) return StoreByTma(strip, rows);
-  const int threads = plan_.blueprint.slices * ptx::kWarpgroupThreads;
-  strip.Drain(rows, {thread_.slice(plan_) * ptx::kWarpgroupThreads + MemberAfresh(), threads});
-}
-
-// TMA drops the rows past the last.
-void WgmmaTiles::StoreByTma(const SharedTile& from, const Matrix& to) const {
-  If((MemberAfresh() == 0) & (thread_.slice(plan_) == 0), [&] {
-    const tile::Place& at = to.place;
-    for (int byte = 0; byte < from.row_bytes; byte += from.panel_bytes()) {
-      ptx::StoreBox(from.address + byte * from.rows, thread_.MapOf(*plan_.BoxOf(to.name)),
-                    {byte / SizeOf(from.dtype), at.row, at.plane, at.batch});
-    }
-    ptx::WaitForStoredBoxes();
-  });
+  traffic_.SendOut(strip, *result, matrix);
 }
 
 void WgmmaTiles::StoreByWarps(const Tile& tile, const Matrix& matrix) const {
@@ -180,16 +149,9 @@ Tile WgmmaTiles::AsOperand(const Tile& weights) {
   return {tile::Layout{.registers = {{Axis::kStream, static_cast<int>(packed.size()), 1}}}, packed};
 }
 
-SharedTile WgmmaTiles::Staged(const Matrix& block) const {
-  const WgmmaPlan::Ring& ring = plan_.RingOf(block.name);
-  SharedTile staged = ring.At(block.data);
-  if (ring.nested) staged.swizzle = (&ring - 1)->At(0).swizzle;
-  return staged;
-}
-
 PendingTile WgmmaTiles::Multiply(const Matrix& left, const Matrix& right) {
-  const SharedTile a = Staged(left);
-  SharedTile b = Staged(right);
+  const SharedTile a = plan_.Staged(left);
+  SharedTile b = plan_.Staged(right);
   const int columns = b.rows / plan_.blueprint.slices;
   b.address = b.address + thread_.slice(plan_) * (columns * b.panel_bytes());
   const auto sides = [&](int k) -> Products::Sides {
@@ -222,7 +184,7 @@ Products::Wait WgmmaTiles::Issue(const Registers& left, const Matrix& right, int
   const int depth = plan_.blueprint.block_k;
   const bool by_rows = right.row_axis == Axis::kStream;
   const SharedTile b = by_rows
-                           ? Staged(right).Slice(thread_.slice(plan_), plan_.blueprint.slices)
+                           ? plan_.Staged(right).Slice(thread_.slice(plan_), plan_.blueprint.slices)
                            : SharedTile(right.data, *right.rows.end.known(), depth, right.dtype);
   const auto sides = [&](int k) -> Products::Sides {
     return {plan_.blueprint.slices > 1

@@ -3,8 +3,7 @@
 #include <vector>
 
 #include "compiler/targets/nvidia/fragment_loads.h"
-#include "compiler/targets/nvidia/wgmma/mailbox.h"
-#include "compiler/targets/nvidia/wgmma/pipes.h"
+#include "compiler/targets/nvidia/pipes/traffic.h"
 #include "compiler/targets/nvidia/wgmma/wgmma_relay.h"
 
 namespace jitattn::nvidia {
@@ -13,7 +12,7 @@ namespace jitattn::nvidia {
 // slices hold the same rows. Each has half the columns of every product, and they pool left sides.
 class WgmmaTiles final : public tile::PipelinedTiles {
  public:
-  WgmmaTiles(const WgmmaPlan& plan, const WgmmaThread& thread);
+  WgmmaTiles(const WgmmaPlan& plan, const PipeThread& thread);
 
   tile::Layout ProductLayout(tile::Axis axis, int extent) const override;
   bool pads_blocks() const override { return true; }
@@ -27,8 +26,10 @@ class WgmmaTiles final : public tile::PipelinedTiles {
   void Store(const tile::Tile& tile, const tile::Matrix& matrix) override;
 
   void Specialize(std::span<const Role> roles) override;
-  tile::Expr Agree(const std::function<tile::Expr()>& choose) override;
-  tile::Pipe& PipeFor(std::string_view name) override;
+  tile::Expr Agree(const std::function<tile::Expr()>& choose) override {
+    return traffic_.Agree(choose);
+  }
+  tile::Pipe& PipeFor(std::string_view name) override { return traffic_.PipeFor(name); }
   tile::PipelinedRelay& relay() override { return relay_.value(); }
   void TakeTurn() override;
   void PassTurn() override;
@@ -41,25 +42,20 @@ class WgmmaTiles final : public tile::PipelinedTiles {
                             const tile::Tile& addend) override;
 
  private:
-  void StoreByTma(const SharedTile& from, const tile::Matrix& to) const;
   // Each warp copies out its own rows.
   void StoreByWarps(const tile::Tile& tile, const tile::Matrix& matrix) const;
   // The warps that read the same buffers of held operands.
   void SyncStrip() const;
-  // A block that a pipe has given out.
-  SharedTile Staged(const tile::Matrix& block) const;
   // Issues left x (`columns` of the result from `first`) + sums.
   Products::Wait Issue(const tile::Registers& left, const tile::Matrix& right, int first,
                        int columns, const tile::Registers& sums);
 
   const WgmmaPlan plan_;
-  const WgmmaThread thread_;
-  const std::vector<std::unique_ptr<tile::Pipe>> pipes_ = OpenPipes(plan_, thread_);
+  const PipeThread thread_;
+  Traffic traffic_{plan_, thread_, ArriveAsAWarp};
   Products products_{plan_, thread_};
   std::optional<WgmmaRelay> relay_;
   const Cursor row_exchange_{2};
-  std::optional<Mailbox> mailbox_;
-  int producer_threads_ = 0;  // Of the role that is being emitted, and zero for a consumer.
 };
 
 }  // namespace jitattn::nvidia

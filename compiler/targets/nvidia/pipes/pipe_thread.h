@@ -1,9 +1,9 @@
-// Where a thread of the wgmma routine stands, and how its warps wait for each other.
+// Where a thread stands in a routine with a producer, and how its warps wait for each other.
 #pragma once
 
 #include "compiler/contract/kernel_image.h"
 #include "compiler/targets/nvidia/hopper_ptx.h"
-#include "compiler/targets/nvidia/wgmma/wgmma_plan.h"
+#include "compiler/targets/nvidia/pipes/pipe_plan.h"
 
 namespace jitattn::nvidia {
 
@@ -13,25 +13,24 @@ inline constexpr int kFirstConsumerBarrier = 2;
 inline constexpr int kFirstTurnBarrier = 5;
 inline constexpr int kAllConsumersBarrier = 8;
 
-struct WgmmaThread {
+struct PipeThread {
+  // In the kernel that has just begun.
+  static PipeThread Current(int barrier_timeout_ms);
+
   tile::Expr shared;       // The start of shared memory.
   tile::Expr tensor_maps;  // One for each of LaunchShape::boxes.
-  tile::Expr warpgroup;    // The producer is the last.
+  tile::Expr warpgroup;    // The producer follows the consumers.
   Team team;               // Its warpgroup.
   int barrier_timeout_ms;  // Zero for none.
 
   tile::Expr is_first() const { return (warpgroup == 0) & (team.member == 0); }
   tile::Expr MapOf(int box) const { return Advance(tensor_maps, box * kTensorMapBytes); }
-  tile::Expr Mbarrier(const WgmmaPlan& plan, const tile::Expr& index) const {
+  tile::Expr Mbarrier(const PipePlan& plan, const tile::Expr& index) const {
     return shared + plan.mbarrier_offset + index * ptx::kMbarrierBytes;
   }
-  // A consumer's strip of 64 rows, and its place among those that share the strip.
-  tile::Expr strip(const WgmmaPlan& plan) const {
-    return plan.blueprint.slices > 1 ? 0 : warpgroup;
-  }
-  tile::Expr slice(const WgmmaPlan& plan) const {
-    return plan.blueprint.slices > 1 ? warpgroup : 0;
-  }
+  // A consumer's strip of rows, and its place among those that share the strip.
+  tile::Expr strip(const PipePlan& plan) const { return plan.blueprint.slices > 1 ? 0 : warpgroup; }
+  tile::Expr slice(const PipePlan& plan) const { return plan.blueprint.slices > 1 ? warpgroup : 0; }
 };
 
 // A place in a ring. The parity of its mbarriers' phase flips with each lap.
@@ -57,7 +56,10 @@ inline void ArriveAsAWarp(const tile::Expr& mbarrier) {
   If(tile::Primitives::Current().LaneIndex() == 0, [&] { ptx::Arrive(mbarrier); });
 }
 
-inline void SyncConsumers(const WgmmaPlan& plan) {
+// A thread's place in its warpgroup, which then holds no register during the loop.
+tile::Expr MemberAfresh();
+
+inline void SyncConsumers(const PipePlan& plan) {
   ptx::Sync(kAllConsumersBarrier, plan.consumers * ptx::kWarpgroupThreads);
 }
 

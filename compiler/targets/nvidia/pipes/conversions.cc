@@ -1,4 +1,4 @@
-#include "compiler/targets/nvidia/wgmma/conversions.h"
+#include "compiler/targets/nvidia/pipes/conversions.h"
 
 #include "compiler/targets/nvidia/chips.h"
 #include "compiler/targets/nvidia/hopper_ptx.h"

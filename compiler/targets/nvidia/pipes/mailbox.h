@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "compiler/targets/nvidia/wgmma/wgmma_thread.h"
+#include "compiler/targets/nvidia/pipes/pipe_thread.h"
 
 namespace jitattn::nvidia {
 
@@ -12,11 +12,11 @@ namespace jitattn::nvidia {
 class Mailbox {
  public:
   // Thread 0 sets up its mbarriers, so the block must synchronise before any use.
-  Mailbox(const tile::Expr& address, const WgmmaThread& thread, int consumer_warps);
+  Mailbox(const tile::Expr& address, const PipeThread& thread, int takers);
 
-  // For the producer's first `threads` threads: 1, a warp or a warpgroup. All get the word.
+  // For the producer's first `threads` threads: 1, or whole warps. All get the word.
   tile::Expr Post(const std::function<tile::Expr()>& choose, int threads) const;
-  // For every consumer warp.
+  // For each of so many warps as there are takers.
   tile::Expr Take() const;
 
  private:
@@ -27,7 +27,7 @@ class Mailbox {
   tile::Expr Word(const tile::Expr& slot) const;
 
   tile::Expr address_;
-  WgmmaThread thread_;
+  PipeThread thread_;
   Cursor cursor_{kSlots};
 };
 

@@ -1,8 +1,8 @@
-#include "compiler/targets/nvidia/wgmma/pipes.h"
+#include "compiler/targets/nvidia/pipes/pipes.h"
 
 #include "compiler/targets/nvidia/chips.h"
-#include "compiler/targets/nvidia/wgmma/conversions.h"
-#include "compiler/targets/nvidia/wgmma/copier.h"
+#include "compiler/targets/nvidia/pipes/conversions.h"
+#include "compiler/targets/nvidia/pipes/copier.h"
 
 namespace jitattn::nvidia {
 namespace {
@@ -11,8 +11,8 @@ using tile::Expr;
 using tile::kWordBytes;
 using tile::Matrix;
 using tile::Primitives;
-using Ring = WgmmaPlan::Ring;
-using Conversion = WgmmaPlan::Conversion;
+using Ring = PipePlan::Ring;
+using Conversion = PipePlan::Conversion;
 
 // Of each 16 columns of an accumulator, lane t of a quad holds 2t, 2t + 1, 2t + 8 and 2t + 9. Their
 // numbers are kept together, so that one load takes them.
@@ -26,14 +26,15 @@ Expr OpaqueSum(const Expr& a, const Expr& b) {
 
 class RingPipe : public tile::Pipe {
  public:
-  RingPipe(const Ring& ring, const WgmmaPlan& plan, const WgmmaThread& thread)
-      : ring_(ring), plan_(plan), thread_(thread) {}
+  RingPipe(const Ring& ring, const PipePlan& plan, const PipeThread& thread,
+           const Releaser& release)
+      : ring_(ring), plan_(plan), thread_(thread), release_(release) {}
 
   virtual void SetUpMbarriers() const {
     const int arrivals = ring_.conversion != Conversion::kNone ? 1 : copier_.arrivals();
     for (int stage = 0; stage < ring_.stages; ++stage) {
       ptx::InitMbarrier(Full(stage), arrivals + (ring_.numbers > 0 ? plan_.copiers : 0));
-      ptx::InitMbarrier(Empty(stage), plan_.blueprint.warps);
+      ptx::InitMbarrier(Empty(stage), ring_.held ? plan_.held_releases : plan_.stream_releases);
     }
   }
 
@@ -49,7 +50,7 @@ class RingPipe : public tile::Pipe {
   Matrix Acquire(const Matrix& block) override {
     ptx::Wait(Full(acquired_.stage()), acquired_.parity(), thread_.barrier_timeout_ms);
     // The producer could not fence what had not landed.
-    if (ring_.copy == WgmmaPlan::Copy::kAsync && ring_.conversion == Conversion::kNone)
+    if (ring_.copy == PipePlan::Copy::kAsync && ring_.conversion == Conversion::kNone)
       ptx::FenceAsyncProxy();
     return Take(block, ring_.input.name);
   }
@@ -59,11 +60,16 @@ class RingPipe : public tile::Pipe {
     const Expr mine = NumbersAt(acquired.data, column) +
                       PlaceInQuads(tile::Tile::Origin(along, tile::Axis::kStream)) * kWordBytes;
     tile::Registers values;
-    for (int first = 0; first < along.Extent(tile::Axis::kStream); first += 16) {
+    // A lane has either four of every 16 columns, or all of them.
+    const bool has_all = along.RegisterCount() == ring_.rows;
+    for (int first = 0; first < along.Extent(tile::Axis::kStream); first += has_all ? 4 : 16) {
       for (const Expr& word : ptx::LoadSharedChunk(mine + first * kWordBytes))
         values.push_back(Bitcast(word, tile::kF32));
     }
-    return {along, values};
+    if (!has_all) return {along, values};
+    tile::Registers in_order(values.size());
+    for (int i = 0; i < ring_.rows; ++i) in_order[i] = values[*PlaceInQuads(i).known()];
+    return {along, in_order};
   }
 
   Expr AnyNumber(const Matrix& acquired, int column) override {
@@ -80,19 +86,18 @@ class RingPipe : public tile::Pipe {
   }
 
   void Release() override {
-    const Cursor& oldest = overlaps() ? released_ : acquired_;
-    if (frees_stages()) ArriveAsAWarp(Empty(oldest.stage()));
+    // Where each block is released before the next is acquired, one cursor will do.
+    const Cursor& oldest = plan_.overlaps ? released_ : acquired_;
+    if (frees_stages()) release_(Empty(oldest.stage()));
     oldest.Advance();
   }
 
  protected:
-  // Otherwise a block is released before the next is acquired, and one cursor will do.
-  bool overlaps() const { return plan_.blueprint.overlap != 0; }
   virtual bool frees_stages() const { return !ring_.shared; }
 
   // The constant is added last, where LLVM cannot move it, so that ptxas makes it an offset.
   Expr Mbarrier(int first, const Expr& stage) const {
-    WgmmaThread moved = thread_;
+    PipeThread moved = thread_;
     moved.shared = OpaqueSum(thread_.shared, stage * ptx::kMbarrierBytes);
     return moved.Mbarrier(plan_, ring_.first_mbarrier + first);
   }
@@ -108,7 +113,7 @@ class RingPipe : public tile::Pipe {
     Matrix staged =
         block.StagedAt(Buffer(ring_.held ? thread_.strip(plan_) : acquired_.stage()), ring_.dtype);
     staged.name = name;
-    if (overlaps()) acquired_.Advance();
+    if (plan_.overlaps) acquired_.Advance();
     return staged;
   }
 
@@ -119,8 +124,9 @@ class RingPipe : public tile::Pipe {
   }
 
   const Ring& ring_;
-  const WgmmaPlan& plan_;
-  const WgmmaThread thread_;
+  const PipePlan& plan_;
+  const PipeThread thread_;
+  const Releaser release_;
   const Copier copier_{ring_, plan_, thread_};
   const Cursor sent_{ring_.stages};
   const Cursor acquired_{ring_.stages};
@@ -150,8 +156,9 @@ class RingPipe : public tile::Pipe {
 // The first columns of another pipe's blocks. It is acquired after that one, and frees its stage.
 class NestedPipe final : public RingPipe {
  public:
-  NestedPipe(const Ring& part, const Ring& whole, const WgmmaPlan& plan, const WgmmaThread& thread)
-      : RingPipe(whole, plan, thread), name_(part.input.name) {}
+  NestedPipe(const Ring& part, const Ring& whole, const PipePlan& plan, const PipeThread& thread,
+             const Releaser& release)
+      : RingPipe(whole, plan, thread, release), name_(part.input.name) {}
 
   void SetUpMbarriers() const override {}
   void Send(const Matrix& /*block*/) override {}
@@ -243,26 +250,28 @@ class ConvertingPipe final : public RingPipe {
   const tile::Variable behind_{tile::Bool(false)};
 };
 
-std::unique_ptr<RingPipe> Open(size_t index, const WgmmaPlan& plan, const WgmmaThread& thread) {
+std::unique_ptr<RingPipe> Open(size_t index, const PipePlan& plan, const PipeThread& thread,
+                               const Releaser& release) {
   const Ring& ring = plan.rings[index];
-  if (ring.nested) return std::make_unique<NestedPipe>(ring, plan.rings[index - 1], plan, thread);
+  if (ring.nested)
+    return std::make_unique<NestedPipe>(ring, plan.rings[index - 1], plan, thread, release);
   if (ring.input.home == MatrixNeed::Home::kDirectory)
-    return std::make_unique<DirectoryPipe>(ring, plan, thread);
+    return std::make_unique<DirectoryPipe>(ring, plan, thread, release);
   if (ring.conversion != Conversion::kNone)
-    return std::make_unique<ConvertingPipe>(ring, plan, thread);
-  return std::make_unique<RingPipe>(ring, plan, thread);
+    return std::make_unique<ConvertingPipe>(ring, plan, thread, release);
+  return std::make_unique<RingPipe>(ring, plan, thread, release);
 }
 
 }  // namespace
 
-std::vector<std::unique_ptr<tile::Pipe>> OpenPipes(const WgmmaPlan& plan,
-                                                   const WgmmaThread& thread) {
+std::vector<std::unique_ptr<tile::Pipe>> OpenPipes(const PipePlan& plan, const PipeThread& thread,
+                                                   const Releaser& release) {
   std::vector<std::unique_ptr<tile::Pipe>> pipes;
   for (size_t i = 0; i < plan.rings.size(); ++i) {
-    std::unique_ptr<RingPipe> pipe = Open(i, plan, thread);
+    std::unique_ptr<RingPipe> pipe = Open(i, plan, thread, release);
     If(thread.is_first(), [&] {
       const Ring& ring = plan.rings[i];
-      if (ring.copy == WgmmaPlan::Copy::kTma && !ring.nested &&
+      if (ring.copy == PipePlan::Copy::kTma && !ring.nested &&
           ring.input.home == MatrixNeed::Home::kTensor)
         ptx::PrefetchTensorMap(thread.MapOf(i));
       pipe->SetUpMbarriers();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/targets/nvidia/wgmma/wgmma_thread.h"
+#include "compiler/targets/nvidia/pipes/pipe_thread.h"
 
 namespace jitattn::nvidia {
 
@@ -8,11 +8,11 @@ namespace jitattn::nvidia {
 // have landed.
 class Copier {
  public:
-  Copier(const WgmmaPlan::Ring& ring, const WgmmaPlan& plan, const WgmmaThread& thread)
+  Copier(const PipePlan::Ring& ring, const PipePlan& plan, const PipeThread& thread)
       : ring_(ring), plan_(plan), thread_(thread) {}
 
   // That one Copy makes on its mbarrier.
-  int arrivals() const { return ring_.copy == WgmmaPlan::Copy::kTma ? 1 : plan_.copiers; }
+  int arrivals() const { return ring_.copy == PipePlan::Copy::kTma ? 1 : plan_.copiers; }
   // The leader has seen that the buffer is free. A held operand goes to a buffer for each strip.
   void Copy(const tile::Matrix& block, const tile::Expr& buffer, const tile::Expr& mbarrier) const;
 
@@ -23,9 +23,9 @@ class Copier {
   void Publish(const tile::Expr& mbarrier) const;
 
  private:
-  const WgmmaPlan::Ring& ring_;
-  const WgmmaPlan& plan_;
-  const WgmmaThread thread_;
+  const PipePlan::Ring& ring_;
+  const PipePlan& plan_;
+  const PipeThread thread_;
 };
 
 }  // namespace jitattn::nvidia

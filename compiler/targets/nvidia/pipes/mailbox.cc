@@ -1,4 +1,4 @@
-#include "compiler/targets/nvidia/wgmma/mailbox.h"
+#include "compiler/targets/nvidia/pipes/mailbox.h"
 
 #include "compiler/targets/nvidia/chips.h"
 #include "compiler/targets/nvidia/hopper_ptx.h"
@@ -13,12 +13,12 @@ Expr ReadWord(const Expr& address) { return ptx::Broadcast(ptx::LoadShared(addre
 
 }  // namespace
 
-Mailbox::Mailbox(const Expr& address, const WgmmaThread& thread, int consumer_warps)
+Mailbox::Mailbox(const Expr& address, const PipeThread& thread, int takers)
     : address_(address), thread_(thread) {
   If(thread.is_first(), [&] {
     for (int slot = 0; slot < kSlots; ++slot) {
       ptx::InitMbarrier(Full(slot), 1);
-      ptx::InitMbarrier(Empty(slot), consumer_warps);
+      ptx::InitMbarrier(Empty(slot), takers);
     }
   });
 }

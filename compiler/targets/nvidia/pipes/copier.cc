@@ -1,4 +1,4 @@
-#include "compiler/targets/nvidia/wgmma/copier.h"
+#include "compiler/targets/nvidia/pipes/copier.h"
 
 #include "compiler/targets/nvidia/chips.h"
 
@@ -26,13 +26,13 @@ void Copier::Copy(const Matrix& block, const Expr& buffer, const Expr& mbarrier)
            ring_.held ? BlockOf(block, strip * ring_.rows, ring_.rows) : block);
     });
   };
-  if (ring_.conversion == WgmmaPlan::Conversion::kDecodes) {
+  if (ring_.conversion == PipePlan::Conversion::kDecodes) {
     // The same threads decode it, after a barrier that orders any plain stores too.
     Fill(ring_.StoredAt(buffer), block, plan_.aligned, team());
     return ptx::ArriveAfterCopies(mbarrier);
   }
-  if (ring_.copy != WgmmaPlan::Copy::kTma) {
-    const bool lands_later = ring_.copy == WgmmaPlan::Copy::kAsync;
+  if (ring_.copy != PipePlan::Copy::kTma) {
+    const bool lands_later = ring_.copy == PipePlan::Copy::kAsync;
     Sync();
     each_strip(
         [&](const SharedTile& to, const Matrix& from) { to.Fill(from, lands_later, team()); });
