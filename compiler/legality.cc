@@ -36,6 +36,10 @@ std::optional<std::string> WhyIllegal(const Problem& problem, const Blueprint& b
       attention && (*attention)[Operand::kDBias] && blueprint.relay != 0) {
     return "a relay cannot find the gradient of a bias; drop relay=1";
   }
+  if (const Attention* attention = problem.attention();
+      attention && blueprint.poly != 0 && (*attention)[Operand::kOut].dtype == DType::kF32) {
+    return "an f32 output takes no poly";
+  }
   if (auto why = target.WhyIllegal(NeedsOf(problem.signature(), blueprint), blueprint)) return why;
   if (blueprint.relay != 0 && blueprint.fused == 0) return "relay takes fused=1";
   return WhyNotTheseSizes(problem, blueprint);

@@ -79,6 +79,7 @@ std::optional<std::string_view> FindGpuTarget(std::string_view name) {
   if (wanted.starts_with("ryzenaimax")) wanted = "ryzenaimax";
   // It is what PyTorch and nvidia-smi report for Hopper.
   if (wanted == "sm90") wanted = "sm90a";
+  if (wanted == "sm100a" || wanted == "sm100f" || wanted == "sm103") wanted = "sm100";
   for (const GpuTarget& target : kGpuTargets) {
     if (wanted == Essence(target.name)) return target.name;
     for (const std::string_view product : absl::StrSplit(target.products, ' ', absl::SkipEmpty())) {

@@ -53,9 +53,11 @@ if(JITATTN_PYTHON)
   jitattn_test(ggml COMMAND ${PROJECT_SOURCE_DIR}/dev ggml-tests)
   jitattn_test(operations COMMAND ${pytest} tests/operations)
   jitattn_test(conformance COMMAND ${pytest} tests/conformance)
-  foreach(isa avx2 baseline)
+  set(isas avx2 baseline)
+  set(shares 1/2 2/2)
+  foreach(isa share IN ZIP_LISTS isas shares)
     jitattn_test(conformance_${isa} COMMAND ${pytest} tests/conformance
-      ENVIRONMENT JITATTN_CPU_ISA=${isa} JITATTN_TEST_EXAMPLES=40)
+      ENVIRONMENT JITATTN_CPU_ISA=${isa} JITATTN_TEST_EXAMPLES=40 JITATTN_TEST_SHARE=${share})
   endforeach()
   jitattn_test(suites_sm_80 COMMAND ${pytest} tests/suites/test_decode.py
     tests/suites/test_matmul_kernels.py tests/suites/test_scratch.py

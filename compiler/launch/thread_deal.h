@@ -27,9 +27,9 @@ class ThreadDeal {
 
   int workers() const { return workers_; }
   int64_t blocks() const { return blocks_; }
-  // The first ticket of a draw, or the count of blocks once all are drawn. Neighbouring blocks share
-  // their inputs, and each asks for the next one's. But the last draws must be a small part of the
-  // whole.
+  // The first ticket of a draw, or the count of blocks once all are drawn. Neighbouring blocks
+  // share their inputs, and each asks for the next one's. But the last draws must be a small part
+  // of the whole.
   int64_t FirstTicket(int64_t draw) const {
     const int64_t early = std::min(draw, early_draws_);
     return std::min(early * early_size_ + (draw - early) * late_size_, blocks_);

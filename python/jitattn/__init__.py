@@ -120,7 +120,7 @@ _ATTENTION_OR_MATMUL = {
     "q": "The queries, as [B, Hq, Sq, D], or the grid a of a tiled_matmul.",
     "k": "The keys, as [B, Hkv, Sk, D], or the grid b of a tiled_matmul.",
     "v": "The values, as [B, Hkv, Sk, Dv]. Leave it out for a tiled_matmul.",
-    "grads": "For the backward pass, the further gradients that attention_backward will be asked for.",
+    "grads": "For the backward pass, given by d_out, out and lse, the further gradients to find.",
 }
 
 

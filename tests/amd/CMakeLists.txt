@@ -8,7 +8,7 @@ foreach(chip gfx1100 gfx1201)
 endforeach()
 # The chips share out the cases.
 set(chips gfx942 gfx950 gfx1100 gfx1201)
-set(shares 1/3 2/3 3/3 1/3)
+set(shares 1/4 2/4 3/4 4/4)
 foreach(chip share IN ZIP_LISTS chips shares)
   jitattn_test(conformance_${chip} COMMAND ${pytest} tests/conformance
     ENVIRONMENT JITATTN_SIMULATE=${chip} JITATTN_TEST_SHARE=${share})

@@ -110,10 +110,11 @@ def test_a_mask_one_entry_from_a_band_is_obeyed(program, seed):
     check(program, mask)
 
 
-def test_hidden_blocks_of_another_mask_are_skipped(program):
+@pytest.mark.parametrize("max_bias", [0.0, 8.0])
+def test_hidden_blocks_of_another_mask_are_skipped(program, max_bias):
     ring = np.roll(band(40, 2048, 2048, window=300), 150, axis=2)
-    assert "mask_mod" not in check(program, as_mask(ring), unread=slice(512, 1536))
-    assert "mask_mod" in check(program, as_mask(ring), unread=slice(512, 1536), max_bias=8.0)
+    problem = check(program, as_mask(ring), unread=slice(512, 1536), max_bias=max_bias)
+    assert ("mask_mod" in problem) == (max_bias > 0)
 
 
 @pytest.mark.parametrize("values", [0, 1])

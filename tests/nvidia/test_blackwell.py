@@ -8,7 +8,7 @@ import random
 
 import pytest
 import torch
-from inspection import SIMULATOR, command, explain, large, resources
+from inspection import SIMULATOR, command, explain, large, resources, suite_kernels
 from reference import batches, check, random_qkv
 from reference.gradients import check_gradients
 from simulator.blackwell.forms import BLACKWELL_FORMS, BLACKWELL_VARIANTS, is_blackwells
@@ -69,6 +69,12 @@ def test_chosen_backward_kernel(d, dv):
     q, k, v = random_qkv(1, 2, 270, 300, d, "bf16", hkv=1, dv=dv)
     d_out = torch.randn(1, 2, 270, dv, generator=torch.Generator().manual_seed(1)).to(q.dtype)
     check_gradients(d_out, q, k, v, choose=lambda _: blueprint, causal=True)
+
+
+def test_no_kernel_of_the_suites_spills():
+    for problem, _ in suite_kernels("sm_100"):
+        used = resources("sm_100", f"--problem={problem}")
+        assert (used["spill_bytes"], used["local_bytes"]) == (0, 0), problem
 
 
 def test_chosen_matmul_kernel():

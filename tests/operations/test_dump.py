@@ -57,6 +57,7 @@ def target_of(shell, name):
         ("Radeon 8060S Graphics", "gfx1151"),
         ("AMD RYZEN AI MAX+ 395 w/ Radeon 8060S", "gfx1151"),
         ("7900 XTX", "gfx1100"),
+        ("sm_103", "sm_100"),
         ("AMD Instinct MI300X VF", "gfx942"),
         ("gfx942:sramecc+:xnack-", "gfx942"),
         ("AMD Radeon AI PRO R9700", "gfx1201"),

@@ -154,11 +154,14 @@ std::optional<std::string> WhyNotByTma(const Needs& needs, const Blueprint& blue
     const MatrixNeed& stream = needs.streams[i];
     if (!needs.aligned || !stream.contiguous_rows() || stream.home != MatrixNeed::Home::kTensor ||
         stream.has_neighbours || plan.nested) {
-      return Format("tma=1 needs {} in a tensor of its own, with whole and aligned rows",
-                    stream.name);
+      return Format(
+          "tma=1 needs {} in a tensor of its own, with aligned rows, and with no pages, lengths, "
+          "offsets or listed keys",
+          stream.name);
     }
     if (stream.format != plan.streams[i].staged || SizeOf(stream.dtype()) > 2)
-      return Format("tma=1 needs {} in 8 or 16 bits, with nothing to convert", stream.name);
+      return Format("tma=1 needs {} in fp8 or in the 16-bit dtype of {}, with nothing to convert",
+                    stream.name, needs.left_side().name);
   }
   // So that each buffer starts where a swizzle does.
   if (blueprint.block_k % 32 != 0 || blueprint.block_k > kWidest || blueprint.stages < 2)
@@ -211,8 +214,8 @@ LaunchShape MmaRoutine::Fit(const Needs& needs, const Blueprint& blueprint) cons
   int registers = Registers(needs, blueprint, plan);
   // A load for each element takes as many registers again as the tile does.
   if (needs.gathers) registers += blueprint.warp_rows() * blueprint.block_k / kWarpLanes;
-  // ptxas needs a few more for Blackwell.
-  if (chip_.capability >= 100) registers += 10;
+  // ptxas needs a few more for Blackwell, most of all with a long block.
+  if (chip_.capability >= 100) registers += blueprint.block_k < 128 ? 10 : 24;
   shape.resident_blocks =
       std::max(chip_.Occupancy(shape.threads, registers, shape.scratch_bytes), 1);
   return shape;

@@ -161,7 +161,8 @@ std::optional<std::string> PipePlan::WhyIllegal(const Needs& needs) const {
   if (fp8 && needs.swaps_sides) return Format("it takes no fp8 in {}", needs.operation);
   for (const int width : needs.sums) {
     if (CeilDiv(width, blueprint.slices) > kWidest)
-      return Format("each slice sums up to {} columns, and there are {}", kWidest, width);
+      return Format("it sums up to {} columns, and there are {}", kWidest * blueprint.slices,
+                    width);
   }
   if (blueprint.split != 0 && needs.streams_left_side())
     return Format("it takes no split in {}", needs.operation);

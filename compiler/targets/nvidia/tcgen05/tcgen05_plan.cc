@@ -61,7 +61,7 @@ void Tcgen05Plan::ShareOutRegisters(const Needs& needs) {
   corrector_registers = 40 * blueprint.correct;
   const int pool = launch_registers * warpgroups() - corrector_registers;
   // The least with which ptxas does not spill the producer.
-  const int least = widens() || copiers > kWarpLanes ? 72 : 56;
+  const int least = widens() || copiers > kWarpLanes || needs.streams_left_side() ? 72 : 56;
   consumer_registers = std::min((pool - least) / consumers, kMostRegisters) / 8 * 8;
   producer_registers = std::min(pool - consumers * consumer_registers, launch_registers - 8);
 }
