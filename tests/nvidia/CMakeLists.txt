@@ -8,9 +8,9 @@ jitattn_test(hopper COMMAND ${pytest} tests/nvidia/test_hopper.py
 jitattn_test(scores COMMAND ${pytest} tests/nvidia/test_scores.py
   ENVIRONMENT JITATTN_SIMULATE=sm_90a)
 jitattn_test(conformance_sm_80 COMMAND ${pytest} tests/conformance
-  ENVIRONMENT JITATTN_SIMULATE=sm_80)
+  ENVIRONMENT JITATTN_SIMULATE=sm_80 JITATTN_TEST_SHARE=1/2)
 jitattn_test(conformance_sm_90a COMMAND ${pytest} tests/conformance
-  ENVIRONMENT JITATTN_SIMULATE=sm_90a)
+  ENVIRONMENT JITATTN_SIMULATE=sm_90a JITATTN_TEST_SHARE=2/2)
 jitattn_test(blackwell COMMAND ${pytest} tests/nvidia/test_blackwell.py
   ENVIRONMENT JITATTN_SIMULATE=sm_100 ${triton})
 jitattn_test(tma_sm_120 COMMAND ${pytest} tests/nvidia/test_mma_tma.py
