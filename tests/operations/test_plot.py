@@ -130,7 +130,8 @@ def test_the_benchmark_draws_a_peer_for_each_problem(shell):
     )
     script = (
         f"import sys; sys.path.append({str(TOOLS)!r}); from benchmarks.roofline import draw;"
-        "import argparse; options = argparse.Namespace(tune=False, peer=['pytorch', 'onnxruntime']);"
+        "from argparse import Namespace;"
+        "options = Namespace(tune=False, peer=['pytorch', 'onnxruntime']);"
         "open('small.svg', 'w').write(draw('small.csv', options))"
     )
     shell.run(sys.executable, "-c", script)

@@ -24,6 +24,13 @@ Tile Sloped(const Tile& tile, const Tile& weights, const Tile& slope) {
                    [](Values x) { return Select(x[1] == 0.0F, 0.0F, x[0] * x[2]); });
 }
 
+// For a key with all of a row's weight, dO . v and delta cancel, but a gain rounds them apart. Only
+// f32 is fine enough for that to show.
+Expr WithoutResidue(const Expr& excess, const Expr& delta, const Expr& weight) {
+  constexpr float kRounding = 0x1p-14F;
+  return Select((weight == 1.0F) & (Abs(excess) < Abs(delta) * kRounding), 0.0F, excess);
+}
+
 }  // namespace
 
 HeadSteps::HeadSteps(const KernelContext& context, const attn::MaskBounds& mask,
@@ -113,17 +120,14 @@ Tile HeadSteps::ForScores(const Weighed& weighed, const Tile& products, const Ke
                           const RowStatistics& statistics) const {
   const Tile of_weights = AfterDropout(products, block);
   Mark(phases::kDS);
-  Tile factors = weighed.sloped_weights.value_or(weighed.weights);
-  // For a key with all of a row's weight the two terms cancel, but a gain rounds them apart. Only
-  // f32 is fine enough for that to show.
-  if (arguments_.signature().operands[Operand::kQ].dtype == DType::kF32 &&
-      !arguments_.Has(Operand::kDLse)) {
-    factors = Tile::Map({factors, weighed.weights},
-                        [](Values x) { return Select(x[1] == 1.0F, 0.0F, x[0]); });
-  }
-  Tile gradient =
-      Tile::MapInPairs({of_weights, factors, statistics.of(Statistic::kMinusDelta)},
-                       [gain = output_scale_](Values x) { return Fma(x[0], gain, x[2]) * x[1]; });
+  const bool is_fine = arguments_.signature().operands[Operand::kQ].dtype == DType::kF32;
+  std::vector<Tile> terms = {of_weights, weighed.sloped_weights.value_or(weighed.weights),
+                             statistics.of(Statistic::kMinusDelta)};
+  if (is_fine) terms.push_back(weighed.weights);
+  Tile gradient = Tile::MapInPairs(terms, [gain = output_scale_, is_fine](Values x) {
+    const Expr excess = Fma(x[0], gain, x[2]);
+    return (is_fine ? WithoutResidue(excess, x[2], x[3]) : excess) * x[1];
+  });
   if (d_bias_) d_bias_->Add(gradient, block);
   if (weighed.slope) gradient = Sloped(gradient, weighed.weights, *weighed.slope);
   Mark(item_.transposed() ? phases::kDK : phases::kDQ);

@@ -156,7 +156,7 @@ std::optional<std::string> WhyNotByTma(const Needs& needs, const Blueprint& blue
         stream.has_neighbours || plan.nested) {
       return Format(
           "tma=1 needs {} in a tensor of its own, with aligned rows, and with no pages, lengths, "
-          "offsets or listed keys",
+          "offsets or lists",
           stream.name);
     }
     if (stream.format != plan.streams[i].staged || SizeOf(stream.dtype()) > 2)
